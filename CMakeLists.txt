@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.28)
+project(Fuseline VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FUSELINE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(Protobuf CONFIG REQUIRED)
+foreach(package absl gRPC CLI11 hdr_histogram mimalloc prometheus-cpp)
+  find_package(${package} CONFIG REQUIRED)
+endforeach()
+find_package(OpenCL REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+# What every target is compiled with.
+add_library(fuseline_options INTERFACE)
+target_include_directories(fuseline_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(fuseline_options INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS
+                                                      FUSELINE_VERSION="${PROJECT_VERSION}")
+# Designated initializers leave fields at their defaults on purpose, and GCC mistakes the inline
+# storage of Abseil's containers for uninitialized memory.
+target_compile_options(fuseline_options INTERFACE -Wall -Wextra -Wpedantic -Wshadow
+                       -Wno-missing-field-initializers
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+# Each folder links only the folders below it, so a dependency that points upward fails to link.
+add_subdirectory(graph)
+add_subdirectory(proto)
+add_subdirectory(kernels)
+add_subdirectory(worker)
+add_subdirectory(server)
+add_subdirectory(client)
+if(FUSELINE_BUILD_TESTS)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

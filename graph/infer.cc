@@ -1,0 +1,90 @@
+#include "graph/infer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "graph/failure.h"
+#include "graph/limits.h"
+
+namespace fuseline {
+namespace {
+
+using OperandList = absl::InlinedVector<Operand, 5>;
+
+OperandList OperandsOf(const Node& node, const Graph& graph, const ValueTypes& types) {
+  OperandList operands;
+  for (const ValueId id : node.operands) operands.push_back({graph.values[id].name, &types[id]});
+  return operands;
+}
+
+absl::StatusOr<TensorType> InferNode(const Node& node, Operands operands) {
+  ASSIGN_OR_RETURN(TensorType type,
+                   std::visit([&](const auto& op) { return op.Infer(operands); }, node.op));
+  RETURN_IF_ERROR(CheckTensorType(type));
+  return type;
+}
+
+}  // namespace
+
+absl::Status CheckTensorType(const TensorType& type) {
+  RETURN_IF_ERROR(CheckElementType(type.element));
+  if (type.rank() > kMaxRank) {
+    return Invalid(Reason::kTooLarge, "rank ", type.rank(), " is past the limit of ", kMaxRank);
+  }
+  if (std::ranges::any_of(type.shape, [](int64_t size) { return size < kAnySize; })) {
+    return Invalid(Reason::kBadTensor, "shape ", ShapeToString(type.shape), " has a negative size");
+  }
+  // The other axes of an empty tensor are bounded too: they become sizes in later nodes.
+  Shape sizes = type.shape;
+  std::ranges::replace_if(sizes, [](int64_t size) { return size < 1; }, 1);
+  if (Product(sizes) > kMaxElements) {
+    return Invalid(Reason::kTooLarge, "shape ", ShapeToString(type.shape), " is past the limit of ",
+                   kMaxElements, " elements");
+  }
+  return absl::OkStatus();
+}
+
+bool Matches(const TensorType& type, const TensorType& declared) {
+  return type.element == declared.element &&
+         std::ranges::equal(type.shape, declared.shape, [](int64_t size, int64_t wanted) {
+           return wanted == kAnySize || size == wanted;
+         });
+}
+
+absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const TensorType> inputs) {
+  ValueTypes types(graph.values.size());
+  for (size_t i = 0; i < inputs.size(); ++i) types[graph.inputs[i]] = inputs[i];
+  for (size_t id = 0; id < types.size(); ++id) {
+    const Value& value = graph.values[id];
+    if (const Tensor* constant = value.constant()) types[id] = constant->type;
+    if (const Node* node = value.node()) {
+      absl::StatusOr<TensorType> type = InferNode(*node, OperandsOf(*node, graph, types));
+      if (!type.ok()) return AtNode(type.status(), NameOf(node->op), value.name);
+      types[id] = *std::move(type);
+    }
+  }
+  return types;
+}
+
+bool RowsAreIndependent(const Graph& graph, const ValueTypes& types) {
+  std::vector<bool> batched(types.size());
+  for (const ValueId id : graph.inputs) {
+    if (types[id].rank() == 0 || types[id].shape[0] != types[graph.inputs[0]].shape[0]) {
+      return false;
+    }
+    batched[id] = true;
+  }
+  for (size_t id = 0; id < types.size(); ++id) {
+    const Node* node = graph.values[id].node();
+    if (node == nullptr) continue;
+    OperandList operands = OperandsOf(*node, graph, types);
+    for (size_t i = 0; i < operands.size(); ++i) operands[i].batched = batched[node->operands[i]];
+    batched[id] = std::ranges::any_of(operands, &Operand::batched);
+    const auto rule = [&](const auto& op) { return op.KeepsRowsApart(operands, types[id]); };
+    if (batched[id] && !std::visit(rule, node->op)) return false;
+  }
+  return std::ranges::all_of(graph.outputs, [&](ValueId id) { return batched[id]; });
+}
+
+}  // namespace fuseline

@@ -1,0 +1,30 @@
+// The passes that run on every request: they give each value its type, and decide how it batches.
+
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "graph/graph.h"
+
+namespace fuseline {
+
+// The type of each value of a graph, by ValueId.
+using ValueTypes = std::vector<TensorType>;
+
+// Checks a type's parameters, rank and sizes. Sizes of kAnySize are the caller's to allow.
+absl::Status CheckTensorType(const TensorType& type);
+
+// Whether `type` is what a declaration, which may hold kAnySize, describes.
+bool Matches(const TensorType& type, const TensorType& declared);
+
+// Validates every node for inputs of the given types, in the order of `graph.inputs`. It does not
+// compare them with their declarations, which a merged batch need not match.
+absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const TensorType> inputs);
+
+// Proves that row i of every output depends on row i of the inputs alone. Requests that differ at
+// most in their number of rows, and each pass, can then be joined along axis 0 and run as one.
+bool RowsAreIndependent(const Graph& graph, const ValueTypes& types);
+
+}  // namespace fuseline

@@ -1,0 +1,52 @@
+// Operators that combine the elements along some axes.
+
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+
+#include "graph/limits.h"
+#include "graph/ops/operand.h"
+
+namespace fuseline {
+
+using AxisSet = std::bitset<kMaxRank>;
+
+struct Reduce {
+  enum class Kind : uint8_t { kSum, kProd, kMean, kMin, kMax, kSumSquare, kArgMin, kArgMax };
+
+  Kind kind = Kind::kSum;
+  Shape axes;  // All by default; may count from the last.
+  bool keep_dims = false;
+
+  bool finds_position() const { return kind == Kind::kArgMin || kind == Kind::kArgMax; }
+  // For a valid operand of this rank.
+  AxisSet ReducedAxes(int rank) const;
+
+  static constexpr FusionClass kFusion = FusionClass::kAnchor;
+  static std::string_view name() { return "reduce"; }
+  static Arity arity() { return {1, 1}; }
+  absl::StatusOr<TensorType> Infer(Operands operands) const;
+  bool KeepsRowsApart(Operands operands, const TensorType&) const {
+    return !ReducedAxes(operands[0].rank())[0];
+  }
+};
+
+struct Softmax {
+  int64_t axis = -1;
+  float beta = 1;
+  bool log = false;
+
+  // For a valid operand of this rank.
+  AxisSet ReducedAxes(int rank) const { return AxisSet().set((axis + rank) % rank); }
+
+  static constexpr FusionClass kFusion = FusionClass::kAnchor;
+  static std::string_view name() { return "softmax"; }
+  static Arity arity() { return {1, 1}; }
+  absl::StatusOr<TensorType> Infer(Operands operands) const;
+  bool KeepsRowsApart(Operands operands, const TensorType&) const {
+    return !ReducedAxes(operands[0].rank())[0];
+  }
+};
+
+}  // namespace fuseline
