@@ -1,0 +1,58 @@
+// The C++ client of a Fuseline server.
+
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "fuseline/v1/service.pb.h"
+
+namespace fuseline {
+
+struct ClientOptions {
+  // How long a call may take before it fails with DEADLINE_EXCEEDED.
+  absl::Duration timeout = absl::InfiniteDuration();
+  // Calls take turns on this many connections, because one saturates long before a server does.
+  int connections = 4;
+};
+
+// Calls a server. service.proto describes each call and its errors; GetFailure reads the reason of
+// an INVALID_ARGUMENT, and UNAVAILABLE means that no server answers. Messages may be as large as
+// protobuf allows, 2 GiB.
+//
+// Thread-safe.
+class Client {
+ public:
+  using ExecuteCallback = absl::AnyInvocable<void(absl::StatusOr<v1::ExecuteResponse>)>;
+
+  // `target` is HOST:PORT or any other gRPC name. Connects at the first call.
+  explicit Client(const std::string& target, ClientOptions options = {});
+
+  // Waits until every callback has returned, so it must not run inside one.
+  ~Client();
+
+  absl::StatusOr<v1::ExecuteResponse> Execute(const v1::ExecuteRequest& request);
+
+  // Returns at once and keeps no reference to `request`. `done` runs once, usually on one of gRPC's
+  // threads; it may start further asynchronous calls, but should not block.
+  void ExecuteAsync(const v1::ExecuteRequest& request, ExecuteCallback done);
+
+  absl::StatusOr<v1::ValidateResponse> Validate(const v1::ExecuteRequest& request);
+  absl::StatusOr<v1::ExplainResponse> Explain(const v1::ExecuteRequest& request);
+
+  // Returns the graph's id. The client keeps a copy of the graph for as long as it lives: when a
+  // server does not know the id, having restarted or dropped the graph, the client registers it
+  // again and repeats the call.
+  absl::StatusOr<std::string> RegisterGraph(const v1::Graph& graph);
+
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace fuseline
