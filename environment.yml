@@ -13,11 +13,13 @@ dependencies:
   - pkg-config
   - patchelf
   - clang-tools=22
+  - clang-22=22  # The compiler headers that clang-tidy needs.
   # Libraries
   - libgrpc=1.83
   - libprotobuf=7.35
   - libabseil=20260526
   - prometheus-cpp=1.3
+  - re2
   - openssl=3
   - cli11=2
   - hdrhistogram-c=0.11

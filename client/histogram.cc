@@ -1,0 +1,33 @@
+#include "client/histogram.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/log/check.h"
+#include "hdr/hdr_histogram.h"
+
+namespace fuseline {
+namespace {
+
+constexpr int64_t kLongestMicroseconds = absl::ToInt64Microseconds(absl::Hours(1));
+
+hdr_histogram* NewCounts() {
+  hdr_histogram* counts = nullptr;
+  CHECK_EQ(hdr_init(1, kLongestMicroseconds, /*significant_figures=*/3, &counts), 0);
+  return counts;
+}
+
+}  // namespace
+
+Histogram::Histogram() : counts_(NewCounts(), hdr_close) {}
+
+void Histogram::Record(absl::Duration duration) {
+  hdr_record_value(counts_.get(), std::clamp<int64_t>(absl::ToInt64Microseconds(duration), 0,
+                                                      kLongestMicroseconds));
+}
+
+absl::Duration Histogram::Percentile(double percent) const {
+  return absl::Microseconds(hdr_value_at_percentile(counts_.get(), percent));
+}
+
+}  // namespace fuseline

@@ -1,0 +1,123 @@
+// The `fuseline` tool: its command line and its exit status.
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "absl/log/initialize.h"
+#include "absl/strings/str_format.h"
+#include "client/tool/commands.h"
+#include "client/tool/operation.h"
+#include "graph/failure.h"
+
+namespace fuseline {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+CLI::Option* AddSeconds(CLI::App& app, const std::string& name, absl::Duration& duration,
+                        const std::string& help) {
+  const auto set = [&duration](double seconds) { duration = absl::Seconds(seconds); };
+  return app.add_option_function<double>(name, set, help)
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->default_str(absl::StrCat(absl::ToDoubleSeconds(duration)));
+}
+
+CLI::App* AddRequestCommand(CLI::App& app, const std::string& name, const std::string& help,
+                            const std::string& input_help, RequestArguments& arguments) {
+  CLI::App* command = app.add_subcommand(name, help);
+  command->add_option("target", arguments.target, "A graph file, or one of: " + OperatorNames())
+      ->type_name("")
+      ->required();
+  command
+      ->add_option("inputs", arguments.inputs,
+                   input_help + ", in order; for a graph, NAME= may come before each")
+      ->type_name("");
+  command->add_option("--set", arguments.settings, "An attribute of the operator; repeatable")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  CLI::Option* fixed_point =
+      command
+          ->add_option("--fixed-point", arguments.fraction_bits,
+                       "Read int8 and int16 as QS8 and QS16, with this many fraction bits")
+          ->type_name("BITS");
+  command
+      ->add_option("--quantized", arguments.quantization,
+                   "Read uint8 and int8 as QASYMM8 and QASYMM8_SIGNED")
+      ->type_name("SCALE,ZERO_POINT")
+      ->excludes(fixed_point);
+  return command;
+}
+
+int Report(const absl::Status& status) {
+  if (status.ok()) return 0;
+  const std::optional<Failure> failure = GetFailure(status);
+  const std::string reason = failure ? absl::StrCat(" [", failure->reason, "]") : "";
+  std::fflush(stdout);
+  absl::FPrintF(stderr, "fuseline: %s: %s%s\n", absl::StatusCodeToString(status.code()),
+                status.message(), reason);
+  return kFailed;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs tensor operations and graphs on a Fuseline server.", "fuseline");
+  app.set_version_flag("--version", "fuseline " FUSELINE_VERSION);
+  app.require_subcommand(1)->fallthrough();
+
+  std::string server = "127.0.0.1:8001";
+  ClientOptions client_options;
+  app.add_option("--server", server, "The server")->type_name("HOST:PORT")->capture_default_str();
+  AddSeconds(app, "--timeout", client_options.timeout, "Give up on a call after this long");
+
+  RequestArguments arguments;
+  const std::string files = ".npy files";
+  const std::string descriptions = files + " or descriptions such as f16:32x56x56x64";
+
+  std::vector<std::string> output_files;
+  CLI::App* run = AddRequestCommand(app, "run", "Run an operator or a graph", files, arguments);
+  run->add_option("-o,--output", output_files, "Where to write an output; one for each, in order")
+      ->type_name("OUT.npy")
+      ->allow_extra_args(false)
+      ->required();
+
+  const CLI::App* validate = AddRequestCommand(
+      app, "validate", "Check a request and print its outputs' types", descriptions, arguments);
+  const CLI::App* explain = AddRequestCommand(
+      app, "explain", "Show which nodes become which kernels", descriptions, arguments);
+
+  LoadOptions load;
+  CLI::App* bench = AddRequestCommand(app, "bench", "Measure throughput and latency under load",
+                                      descriptions, arguments);
+  bench->add_option("--concurrency", load.concurrency, "Requests in flight")
+      ->check(CLI::Range(1, 1 << 16))
+      ->capture_default_str();
+  AddSeconds(*bench, "--duration", load.duration, "How long to measure");
+  AddSeconds(*bench, "--warm-up", load.warm_up, "How long to run before measuring");
+
+  app.add_subcommand("devices", "List the server's devices");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+
+  Client client(server, client_options);
+  if (run->parsed()) return Report(RunCommand(client, arguments, output_files));
+  if (validate->parsed()) return Report(ValidateCommand(client, arguments));
+  if (explain->parsed()) return Report(ExplainCommand(client, arguments));
+  if (bench->parsed()) return Report(BenchCommand(client, arguments, load));
+  return Report(DevicesCommand(client));
+}
+
+}  // namespace
+}  // namespace fuseline
+
+// NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws on a misdeclared option.
+int main(int argc, char** argv) {
+  absl::InitializeLog();
+  return fuseline::Main(argc, argv);
+}
