@@ -1,0 +1,64 @@
+# Each target installs what it needs into .env/ first, without root.
+#
+#   make build         build/bin/fuseline-server and build/bin/fuseline
+#   make demo          classify handwritten digits on a server of its own, then load it
+#   make test          build everything and run the tests
+#   make lint          check formatting, and run the linters
+#   make format        reformat the sources
+#   make gpu-archive   pack the programs, tests and benchmarks for a GPU host
+
+BUILD := build
+BIN := $(BUILD)/bin
+FOLDERS := bench client demo graph kernels proto server tests worker
+SOURCES = $(shell find $(FOLDERS) -name '*.cc' -o -name '*.h' -o -name '*.cl')
+PACKED := fuseline-server fuseline fuseline-tests fuseline-bench fuseline-demo
+
+export PATH := $(CURDIR)/.env/bin:$(PATH)
+# Clones share compiled objects, although each has its own paths and its own copy of the compiler.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_COMPILERCHECK := %compiler% --version
+
+.PHONY: build all demo test lint format gpu-archive env
+.NOTPARALLEL:
+
+build: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target fuseline-server fuseline
+
+all: $(BUILD)/build.ninja
+	cmake --build $(BUILD)
+
+demo: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target fuseline-server fuseline-demo
+	$(BIN)/fuseline-demo
+
+test: all
+	$(BIN)/fuseline-tests
+	pytest --bin-dir=$(BIN) tests/tool
+
+lint: all
+	clang-format --dry-run --Werror $(SOURCES)
+	ruff format --check
+	ruff check
+	mypy
+	printf '%s\n' $(filter %.cc,$(SOURCES)) | xargs -n1 -P"$$(nproc)" clang-tidy --quiet -p $(BUILD)
+
+format: env
+	clang-format -i $(SOURCES)
+	ruff check --select I --fix
+	ruff format
+
+gpu-archive: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target $(PACKED)
+	tools/gpu-archive $(BUILD)/fuseline-gpu.tar.gz $(addprefix $(BIN)/,$(PACKED))
+
+env: .env/environment.yml
+
+# The copy records what is installed. Packages keep their old timestamps, so Ninja notices new ones
+# only if it loses its log.
+.env/environment.yml: environment.yml
+	cmp -s $< $@ || { tools/micromamba create --yes --prefix "$(CURDIR)/.env" --file $< && \
+	                  rm -f $(BUILD)/.ninja_log; }
+	cp $< $@
+
+$(BUILD)/build.ninja: .env/environment.yml CMakePresets.json
+	cmake --preset default -B $(BUILD)
