@@ -10,9 +10,9 @@ target_link_libraries(fuseline_files PUBLIC fuseline_proto
 
 add_library(fuseline_load STATIC histogram.cc load.cc load_report.cc)
 target_link_libraries(fuseline_load PUBLIC fuseline_client
-                      PRIVATE absl::check absl::str_format hdr_histogram::hdr_histogram)
+                      PRIVATE hdr_histogram::hdr_histogram)
 
 add_executable(fuseline tool/commands.cc tool/description.cc tool/main.cc tool/operation.cc
                tool/request.cc)
 target_link_libraries(fuseline PRIVATE mimalloc fuseline_files fuseline_load absl::log_initialize
-                      CLI11::CLI11)
+                      absl::str_format CLI11::CLI11)

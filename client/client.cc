@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -43,7 +44,7 @@ class Client::Impl {
 
   ~Impl() {
     const absl::MutexLock lock(mutex_);
-    mutex_.Await(absl::Condition(+[](int* calls) { return *calls == 0; }, &calls_));
+    mutex_.Await(absl::Condition(this, &Impl::Idle));
   }
 
   // `graph_id` names the graph that the request needs, if any.
@@ -105,6 +106,8 @@ class Client::Impl {
     if (found == registrations_.end()) return std::nullopt;
     return found->second;
   }
+
+  bool Idle() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return calls_ == 0; }
 
   void CountCalls(int change) {
     const absl::MutexLock lock(mutex_);

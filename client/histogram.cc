@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <new>
 
-#include "absl/log/check.h"
 #include "hdr/hdr_histogram.h"
 
 namespace fuseline {
@@ -13,7 +13,9 @@ constexpr int64_t kLongestMicroseconds = absl::ToInt64Microseconds(absl::Hours(1
 
 hdr_histogram* NewCounts() {
   hdr_histogram* counts = nullptr;
-  CHECK_EQ(hdr_init(1, kLongestMicroseconds, /*significant_figures=*/3, &counts), 0);
+  if (hdr_init(1, kLongestMicroseconds, /*significant_figures=*/3, &counts) != 0) {
+    throw std::bad_alloc();
+  }
   return counts;
 }
 

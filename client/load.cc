@@ -35,8 +35,11 @@ class ClosedLoop {
     client_.ExecuteAsync(request_, [this, sent = Elapsed()](const auto& response) {
       const absl::Duration now = Elapsed();
       Record(response, now - sent);
-      if (now < duration_) return Send();
-      running_.DecrementCount();
+      if (now < duration_) {
+        Send();
+      } else {
+        running_.DecrementCount();
+      }
     });
   }
 

@@ -10,6 +10,7 @@
 
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/blocking_counter.h"
 #include "client/client.h"
@@ -73,7 +74,7 @@ absl::Status Classify(Client& client, const std::vector<v1::ExecuteRequest>& req
                responses.size());
   absl::PrintF("kernels:         %d per request\n", responses[0]->stats().kernels());
   if (percent >= kLeastAccuracyPercent) return absl::OkStatus();
-  return absl::InternalError(absl::StrFormat("the accuracy is under %d%%", kLeastAccuracyPercent));
+  return absl::InternalError(absl::StrCat("the accuracy is under ", kLeastAccuracyPercent, "%"));
 }
 
 absl::Status RunDemo(const std::filesystem::path& folder) {
