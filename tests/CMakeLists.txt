@@ -1,0 +1,21 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+
+# Requests, the reference and a real server, for tests and benchmarks alike.
+add_library(fuseline_test_support STATIC support/reference/array.cc
+            support/reference/elementwise.cc support/reference/images.cc
+            support/reference/products.cc support/reference/reductions.cc support/reference.cc
+            support/requests.cc support/server_process.cc support/tensors.cc support/verify.cc)
+target_link_libraries(fuseline_test_support PUBLIC fuseline_client absl::log absl::check)
+target_compile_definitions(fuseline_test_support PRIVATE
+                           FUSELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+if(TARGET fuseline_server)
+  file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cc support/rig.cc)
+  add_executable(fuseline-tests ${test_sources} support/operator_fixture.cc)
+  target_link_libraries(fuseline-tests PRIVATE fuseline_server fuseline_test_support
+                        GTest::gmock_main rapidcheck)
+  # Tables take far longer to optimise than to run.
+  target_compile_options(fuseline-tests PRIVATE -O0)
+  add_dependencies(fuseline-tests fuseline-server)
+endif()

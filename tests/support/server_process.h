@@ -1,0 +1,57 @@
+// The real fuseline-server as a child process, and the other files that tests need to find.
+
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/client.h"
+
+namespace fuseline::test {
+
+// The repository: $FUSELINE_SOURCE_DIR, or else where it was at build time.
+std::filesystem::path SourceDir();
+
+// The folder of the running program, and of the others that were built with it.
+std::filesystem::path ProgramDir();
+
+// A server on free loopback ports. It is killed when the thread that started it ends, so a test
+// that crashes leaves nothing behind.
+class ServerProcess {
+ public:
+  // Returns when the server is ready. Fails if it exits instead.
+  static absl::StatusOr<std::unique_ptr<ServerProcess>> Start(
+      const std::vector<std::string>& flags = {});
+
+  ServerProcess(const ServerProcess&) = delete;
+  ServerProcess& operator=(const ServerProcess&) = delete;
+  ~ServerProcess() { Stop(); }
+
+  // Sends SIGTERM and waits. Returns the exit status, or 128 plus the signal that ended the server.
+  int Stop();
+
+  Client& client() { return *client_; }
+  const std::string& address() const { return address_; }
+  const std::string& metrics_address() const { return metrics_address_; }
+  pid_t pid() const { return pid_; }
+
+ private:
+  explicit ServerProcess(pid_t pid) : pid_(pid) {}
+
+  pid_t pid_;
+  int exit_status_ = -1;
+  std::string address_;
+  std::string metrics_address_;
+  std::unique_ptr<Client> client_;
+};
+
+// A server that all tests share, with the portable main loop or the device's best. The first call
+// starts it and belongs on the main thread.
+ServerProcess& SharedServer(bool portable);
+
+}  // namespace fuseline::test

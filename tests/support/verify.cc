@@ -1,0 +1,69 @@
+#include "tests/support/verify.h"
+
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "tests/support/reference.h"
+#include "tests/support/tensors.h"
+
+namespace fuseline::test {
+namespace {
+
+constexpr int kElementsShown = 4;
+
+std::string PositionOf(int64_t index, Shape shape) {
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
+    const int64_t outer = index / *size;
+    *size = index % *size;
+    index = outer;
+  }
+  return ShapeToString(shape);
+}
+
+// Empty where there is none.
+std::string Difference(const Array& expected, const v1::Tensor& tensor, bool sampled) {
+  const TensorType type = {expected.element, expected.shape};
+  const std::vector<double> values = ValuesOf(tensor);
+  if (TypeOf(tensor) != type || values.size() != expected.elements.size()) {
+    return absl::StrFormat("is %s with %d elements, not %s", TypeOf(tensor).ToString(),
+                           values.size(), type.ToString());
+  }
+  const int64_t unknown = std::ranges::count_if(expected.elements, &Interval::unknown);
+  if (unknown > 0 && (!sampled || unknown == type.count())) {
+    return absl::StrFormat("has %d elements that the reference does not know", unknown);
+  }
+  int64_t wrong = 0;
+  std::string shown;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (expected[i].unknown() || expected[i].Contains(values[i])) continue;
+    if (++wrong > kElementsShown) continue;
+    absl::StrAppendFormat(&shown, "\n  %s is %.9g, not in [%.9g, %.9g]", PositionOf(i, type.shape),
+                          values[i], expected[i].low, expected[i].high);
+  }
+  if (wrong == 0) return "";
+  return absl::StrFormat("%s is wrong in %d of %d elements:%s", type.ToString(), wrong,
+                         type.count() - unknown, shown);
+}
+
+}  // namespace
+
+absl::Status Compare(const std::vector<Array>& expected, const v1::ExecuteResponse& response,
+                     bool sampled) {
+  if (response.outputs_size() != std::ssize(expected)) {
+    return absl::DataLossError(
+        absl::StrFormat("there are %d outputs, not %d", response.outputs_size(), expected.size()));
+  }
+  for (int i = 0; const v1::Tensor& output : response.outputs()) {
+    const std::string difference = Difference(expected[i++], output, sampled);
+    if (difference.empty()) continue;
+    return absl::DataLossError(absl::StrFormat("output \"%s\" %s", output.name(), difference));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Verify(const v1::ExecuteRequest& request, const v1::ExecuteResponse& response,
+                    int64_t samples) {
+  return Compare(Reference(request, samples), response, samples > 0);
+}
+
+}  // namespace fuseline::test
