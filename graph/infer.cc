@@ -68,6 +68,10 @@ absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const Tenso
 }
 
 bool RowsAreIndependent(const Graph& graph, const ValueTypes& types) {
+  // An empty value has no bytes to bound a batch with, so its rows could add up past the limits.
+  if (std::ranges::any_of(types, [](const TensorType& type) { return type.count() == 0; })) {
+    return false;
+  }
   std::vector<bool> batched(types.size());
   for (const ValueId id : graph.inputs) {
     if (types[id].rank() == 0 || types[id].shape[0] != types[graph.inputs[0]].shape[0]) {

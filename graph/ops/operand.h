@@ -28,7 +28,12 @@ enum class FusionClass : uint8_t {
   kElementwise,  // Becomes an expression in a neighbour's load or store.
   kView,         // Becomes index arithmetic in a neighbour's load or store.
   kAnchor,       // Has a main loop, and so a kernel, of its own.
+  kReduction,    // An anchor that also takes elementwise producers into its loads.
 };
+
+constexpr bool HasMainLoop(FusionClass fusion) {
+  return fusion == FusionClass::kAnchor || fusion == FusionClass::kReduction;
+}
 
 struct Arity {
   int min;

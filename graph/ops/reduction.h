@@ -23,7 +23,7 @@ struct Reduce {
   // For a valid operand of this rank.
   AxisSet ReducedAxes(int rank) const;
 
-  static constexpr FusionClass kFusion = FusionClass::kAnchor;
+  static constexpr FusionClass kFusion = FusionClass::kReduction;
   static std::string_view name() { return "reduce"; }
   static Arity arity() { return {1, 1}; }
   absl::StatusOr<TensorType> Infer(Operands operands) const;
@@ -40,7 +40,7 @@ struct Softmax {
   // For a valid operand of this rank.
   AxisSet ReducedAxes(int rank) const { return AxisSet().set((axis + rank) % rank); }
 
-  static constexpr FusionClass kFusion = FusionClass::kAnchor;
+  static constexpr FusionClass kFusion = FusionClass::kReduction;
   static std::string_view name() { return "softmax"; }
   static Arity arity() { return {1, 1}; }
   absl::StatusOr<TensorType> Infer(Operands operands) const;

@@ -37,8 +37,8 @@ absl::StatusOr<TensorType> Reshape::Infer(Operands operands) const {
 }
 
 bool Reshape::KeepsRowsApart(Operands operands, const TensorType& result) const {
-  // The first size must follow the batch, and no other may; an empty batch shows nothing.
-  if (shape.empty() || operands[0].type->count() == 0) return false;
+  // The first size must follow the batch, and no other may.
+  if (shape.empty()) return false;
   return shape[0] == 0 || (shape[0] == -1 && result.shape[0] == operands[0].shape()[0]);
 }
 

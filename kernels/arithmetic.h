@@ -1,0 +1,25 @@
+// The expressions of elementwise operators, and the conversions between types.
+//
+// In registers, F16 is float, and every other type is its stored integer.
+
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/expression.h"
+
+namespace fuseline {
+
+// What a value of this type means, as a float.
+Expression ToReal(const Expression& value, const ElementType& type);
+// The value of this type that stands for a float. Saturates, and takes NaN for zero. A float stays.
+Expression FromReal(const Expression& real, const ElementType& type);
+
+// Operands are over the result's domain, and have the given types.
+Expression Compute(const Elementwise& op, std::vector<Expression> operands,
+                   absl::Span<const ElementType> types);
+Expression Compute(const Cast& op, std::vector<Expression> operands,
+                   absl::Span<const ElementType> types);
+
+}  // namespace fuseline

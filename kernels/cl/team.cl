@@ -1,0 +1,51 @@
+// How reductions share out a matrix of `rows` results, each folded from `length` elements.
+//
+// With ALONG_ROW, a vector holds WIDTH elements of one row and a unit is one row. Without it, a
+// vector holds one element of each of WIDTH rows, which are a unit. A team of work-items, a power
+// of two, folds a unit together; neighbouring work-items read neighbouring memory either way.
+// Long rows are cut into pieces of `piece` elements, which a later launch folds in turn.
+//
+// The host defines ALONG_ROW, WIDTH, RAGGED_ROWS (WIDTH does not divide the rows), and the
+// arguments rows, length, piece, team_shift, row_blocks and blocks.
+
+#if ALONG_ROW
+#define RESULT_WIDTH 1
+#else
+#define RESULT_WIDTH WIDTH
+#endif
+enum { kStep = WIDTH / RESULT_WIDTH };  // How far one vector reaches along a row.
+
+typedef struct {
+  uint row;
+  int rows;  // Of the unit; none for a team past the last row, which still meets the barriers.
+  uint piece;
+  uint member;
+  uint team;
+  uint spacing;  // Between the work-items of a team.
+  uint begin;
+  uint end;
+} Seat;
+
+// A block is as many units, of one piece, as a work-group has teams.
+INLINE Seat take_seat(const Context* cx, uint block) {
+  const uint shift = GROUP_SIZE > 1 ? cx->arg.team_shift : 0, teams = GROUP_SIZE >> shift;
+  const uint item = GROUP_SIZE > 1 ? get_local_id(0) : 0;
+  Seat seat;
+  seat.team = 1 << shift;
+  seat.spacing = ALONG_ROW ? 1 : teams;
+  seat.member = ALONG_ROW ? item & (seat.team - 1) : (item << shift) / GROUP_SIZE;
+  const uint unit = ALONG_ROW ? item >> shift : item & (teams - 1);
+  seat.row = (take_digit(&block, cx->arg.row_blocks) * teams + unit) * RESULT_WIDTH;
+  seat.rows = seat.row < cx->arg.rows ? min((uint)RESULT_WIDTH, cx->arg.rows - seat.row) : 0;
+  seat.piece = block;
+  seat.begin = block * cx->arg.piece + seat.member * kStep;
+  seat.end = seat.rows > 0 ? min(cx->arg.length, (block + 1) * cx->arg.piece) : 0;
+  return seat;
+}
+
+INLINE int result_lanes(Seat seat) { return RAGGED_ROWS ? seat.rows : RESULT_WIDTH; }
+
+// The lanes of the vector at `position`, which is before the seat's end.
+INLINE int lanes_at(Seat seat, uint position) {
+  return ALONG_ROW ? min((uint)WIDTH, seat.end - position) : result_lanes(seat);
+}

@@ -1,0 +1,59 @@
+// Reshapes, transposes and broadcasts as arithmetic on flat, row-major indices.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+#include "graph/tensor.h"
+
+namespace fuseline {
+
+struct Digit {
+  int64_t size;
+  int64_t stride;
+
+  friend bool operator==(const Digit&, const Digit&) = default;
+};
+
+// Reads an index as mixed-radix digits, outermost first, and sums each times its stride. No digit
+// has size 1, and no two neighbours could be one, so equal functions are equal layouts.
+using Layout = absl::InlinedVector<Digit, 4>;
+
+// A function from the elements of one tensor onto those of another. It knows no shapes, so a
+// reshape is the identity. It is one layout where possible, and else several applied in turn.
+class IndexMap {
+ public:
+  IndexMap() = default;  // The identity.
+
+  // From a tensor of shape `to`, to the one of shape `from` that it repeats.
+  static IndexMap Broadcast(absl::Span<const int64_t> from, absl::Span<const int64_t> to);
+  // From the tensor whose axis i is `axes[i]` of `shape`, to the one of `shape`.
+  static IndexMap Permute(absl::Span<const int64_t> shape, absl::Span<const int64_t> axes);
+
+  // This map, and then `next`.
+  IndexMap Then(const IndexMap& next) const;
+
+  bool is_identity() const { return steps_.empty(); }
+  bool is_one_to_one() const;
+  IndexMap Inverse() const;  // Only of a map that is one to one.
+
+  // The first step as a sum of one layout for each axis of a domain, if it is such a sum.
+  std::optional<std::vector<Layout>> SplitFirstStep(absl::Span<const int64_t> domain) const;
+  // The same, only if there is no later step.
+  std::optional<std::vector<Layout>> Split(absl::Span<const int64_t> domain) const;
+
+  absl::Span<const Layout> steps() const { return steps_; }
+
+  friend bool operator==(const IndexMap&, const IndexMap&) = default;
+
+ private:
+  void Append(const Layout& step);
+
+  std::vector<Layout> steps_;
+};
+
+}  // namespace fuseline

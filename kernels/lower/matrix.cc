@@ -1,0 +1,128 @@
+#include "kernels/lower/matrix.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "graph/limits.h"
+#include "kernels/lower/fold.h"
+#include "kernels/lower/lower.h"
+
+namespace fuseline {
+namespace {
+
+// A product with very few rows or columns is bound by memory and would leave a tile almost empty.
+// As a fold it streams the large operand once: a few rows of A that share a row of B are
+// neighbours, and find it in cache. Fixed point cannot go this way, since its order is fixed.
+bool IsThin(const MatrixProduct& p) {
+  constexpr int64_t kFewRows = 4;
+  if (p.fraction_bits > 0) return false;
+  return p.m() == 1 || (p.n() == 1 && !p.a.gather) || (p.m() <= kFewRows && p.b.IsContiguous(2));
+}
+
+void LowerAsFold(const MatrixProduct& p, Draft& draft) {
+  const CType sum = p.b.value->type;
+  const Matrices a = p.a.gather ? Pack(p.a, sum, 1, /*panels=*/false, draft) : p.a;
+  const Shape domain = {p.batch(), p.n(), p.m(), p.k()};
+  const Expression products =
+      Apply(sum, "$0 * $1",
+            {Remap(a.value, IndexMap::Broadcast({p.batch(), 1, p.m(), p.k()}, domain)),
+             Remap(p.b.value, IndexMap::Broadcast({p.batch(), p.n(), 1, p.k()}, domain))});
+  LowerFold({Monoid::Sum(), products}, {p.batch() * p.n() * p.m(), p.k()},
+            p.epilogue.Remapped(IndexMap::Permute({p.batch(), p.m(), p.n()}, {0, 2, 1})), draft);
+}
+
+}  // namespace
+
+bool Matrices::IsContiguous(int axis) const {
+  const auto axes = LoadsOf({value})[0].map.Split(shape());
+  return axes && !(*axes)[axis].empty() && (*axes)[axis].back().stride == 1;
+}
+
+Matrices Matrices::Transposed() const {
+  return {batch, columns, rows, Remap(value, IndexMap::Permute(shape(), {0, 2, 1}))};
+}
+
+int Matrices::DefineRows(int widest, bool whole, KernelWriter& writer) const {
+  int width = widest;
+  if (gather) {
+    width = gather->locally_connected ? 1 : static_cast<int>(std::gcd(widest, gather->channels));
+    const Sliding& sliding = gather->sliding;
+    sliding.DefineIn(writer);
+    writer.Divisor("out_height", sliding.positions[0]);
+    writer.Divisor("out_width", sliding.positions[1]);
+    writer.Divisor("channels", gather->channels);
+    writer.DefineFlag("LOCALLY_CONNECTED", gather->locally_connected);
+    writer.Loader("load_a", value, {sliding.image.ToShape(ImageLayout::kNhwc), 3, width});
+  } else {
+    if (whole && columns % widest != 0) width = 1;
+    writer.Loader("load_a", value, {shape(), 2, width});
+  }
+  writer.Define("A_WIDTH", width);
+  writer.Include(gather ? "rows_gather" : "rows_plain");
+  return width;
+}
+
+void MatrixProduct::DefineIn(int width, KernelWriter& writer) const {
+  const CType sum = b.value->type;
+  writer.Define("Sum", NameOf(sum));
+  if (fraction_bits > 0) {
+    writer.Define("FRACTION_BITS", fraction_bits);
+    writer.Define("MULTIPLY_ADD(sum, a, b)",
+                  "add_sat(sum, (a * b + (Sum)(1 << (FRACTION_BITS - 1))) >> (Sum)FRACTION_BITS)");
+  } else {
+    writer.Define("MULTIPLY_ADD(sum, a, b)", "(a * b + sum)");
+  }
+  writer.Unsigned("m", m());
+  writer.Unsigned("n", n());
+  writer.Unsigned("k", k());
+  writer.DefineFlag("RAGGED_N", n() % width != 0);
+  writer.Stores(epilogue, {{batch(), m(), n()}, 2, width}, {sum});
+}
+
+void LowerMatrixProduct(const MatrixProduct& product, Draft& draft) {
+  if (IsThin(product)) {
+    LowerAsFold(product, draft);
+  } else if (draft.target.is_cpu()) {
+    LowerOnCpuLoop(product, draft);
+  } else if (draft.target.loop == MainLoop::kHopper &&
+             LoadsOf({product.b.value})[0].storage == CType::kHalf) {
+    LowerOnHopperLoop(product, draft);
+  } else {
+    LowerOnPortableLoop(product, draft);
+  }
+}
+
+Matrices Pack(const Matrices& source, CType storage, int multiple, bool panels, Draft& draft) {
+  Matrices packed = {source.batch, source.rows, RoundUp(source.columns, multiple)};
+  const int64_t count = Product(packed.shape());
+  if (count > kMaxElements) {
+    draft.status.Update(absl::ResourceExhaustedError(
+        absl::StrCat("an operand, packed as ", ShapeToString(packed.shape()),
+                     ", is past the limit of ", kMaxElements, " elements")));
+  }
+  const std::vector<Access> loads = LoadsOf({source.value});
+  const bool resident = std::ranges::all_of(
+      loads, [&](const Access& load) { return draft.buffers[load.buffer].resident; });
+  Access store = {draft.AddBuffer(Product({count, BytesOf(storage)}), resident), storage, {}};
+  if (panels) {
+    store.map = IndexMap::Permute({packed.batch, packed.columns / multiple, packed.rows, multiple},
+                                  {0, 2, 1, 3});
+  }
+  packed.value = Load(store.buffer, storage, store.map);
+
+  KernelWriter writer(draft);
+  const CType type = source.value->type;
+  writer.Define("Sum", NameOf(type));
+  const int width = source.DefineRows(std::gcd(multiple, VectorWidth(draft.target, {store})),
+                                      /*whole=*/false, writer);
+  writer.Stores({{store}, {FromLoop(type)}}, {packed.shape(), 2, width}, {type});
+  writer.Unsigned("units", count / width);
+  writer.Divisor("row_units", packed.columns / width);
+  writer.Divisor("rows", packed.rows);
+  writer.Unsigned("columns", source.columns);
+  std::move(writer).LaunchUnits("pack", count / width, width, absl::StrCat(width, " lanes"));
+  return packed;
+}
+
+}  // namespace fuseline

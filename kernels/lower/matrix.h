@@ -1,0 +1,70 @@
+// The one problem that GEMM, convolution and locally connected all pose to the main loops.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kernels/draft.h"
+#include "kernels/expression.h"
+#include "kernels/lower/window.h"
+#include "kernels/writer.h"
+
+namespace fuseline {
+
+// Rows that are windows of an image, as rows_gather.cl describes them.
+struct Gather {
+  Sliding sliding;
+  int64_t channels = 0;  // That one window spans: those of a group.
+  bool locally_connected = false;
+};
+
+// A batch of matrices.
+struct Matrices {
+  int64_t batch = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  // Over (batch, rows, columns), or with `gather` over the image in NHWC order.
+  Expression value;
+  std::optional<Gather> gather;
+
+  Shape shape() const { return {batch, rows, columns}; }
+  // Whether neighbours along this axis are next to each other in memory. Not for a gather.
+  bool IsContiguous(int axis) const;
+  Matrices Transposed() const;
+
+  // Defines load_a and the row loader for it, with the widest lanes up to `widest` that it can
+  // have. With `whole`, those divide the columns. Returns their number.
+  int DefineRows(int widest, bool whole, KernelWriter& writer) const;
+};
+
+// result[i, m, n] = sum over k of a[i, m, k] * b[i, n, k], in the type of a's and b's values.
+// No size is zero.
+struct MatrixProduct {
+  Matrices a;
+  Matrices b;
+  Epilogue epilogue;      // Over (batch, m, n), with the sum as the loop's result 0.
+  int fraction_bits = 0;  // If set, each product is rounded and each step saturates.
+
+  int64_t batch() const { return a.batch; }
+  int64_t m() const { return a.rows; }
+  int64_t n() const { return b.rows; }
+  int64_t k() const { return a.columns; }
+
+  // What every main loop needs: Sum, MULTIPLY_ADD, m, n, k, and the epilogue with `width` lanes.
+  void DefineIn(int width, KernelWriter& writer) const;
+};
+
+// Chooses a main loop by the target, the type and the shape.
+void LowerMatrixProduct(const MatrixProduct& product, Draft& draft);
+
+void LowerOnCpuLoop(const MatrixProduct& product, Draft& draft);
+void LowerOnPortableLoop(const MatrixProduct& product, Draft& draft);
+void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft);  // Only F16.
+
+// Copies matrices to a dense buffer of `storage`, with their columns padded by zeros to a multiple
+// of `multiple`. With `panels`, each run of that many columns is a matrix of its own. The buffer
+// is resident if all that it is made from is.
+Matrices Pack(const Matrices& source, CType storage, int multiple, bool panels, Draft& draft);
+
+}  // namespace fuseline

@@ -1,0 +1,225 @@
+// GEMM, convolution and locally connected as matrix products, in each type's arithmetic.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "kernels/arithmetic.h"
+#include "kernels/lower/lower.h"
+#include "kernels/lower/matrix.h"
+#include "kernels/lower/window.h"
+
+namespace fuseline {
+namespace {
+
+using enum CType;
+
+// Quantized sums wrap, which only unsigned arithmetic promises. Fixed point sums at twice its
+// width.
+CType SumType(const ElementType& type) {
+  if (type.type_class() == TypeClass::kFloat) return kFloat;
+  if (type.type_class() == TypeClass::kQuantized) return kUint;
+  return type.dtype == DType::kQS8 ? kShort : kInt;
+}
+
+// An operand as the main loop multiplies it.
+Expression Factor(const Expression& value, const ElementType& type) {
+  Expression factor = Convert(SumType(type), value);
+  if (type.type_class() != TypeClass::kQuantized) return factor;
+  return Apply(kUint, "$0 - $a", {factor}, {type.zero_point});
+}
+
+// The right operand, given over [..., channels, depth].
+Expression RightFactor(const Site& site, const Expression& value, int64_t depth) {
+  if (site.operands.size() <= kChannelZeroPoints) return Factor(value, site.types[kRight].element);
+  const int64_t channels = site.types[kChannelZeroPoints].count();
+  const Shape shape = {site.types[kRight].count() / channels / depth, channels, depth};
+  const Expression zero_points =
+      Remap(site.operands[kChannelZeroPoints], IndexMap::Broadcast({channels, 1}, shape));
+  return Apply(kUint, "$0 - $1", {Convert(kUint, value), Convert(kUint, zero_points)});
+}
+
+// alpha * sum + beta * addend. The addend is optional, and over the result.
+struct Scaling {
+  float alpha = 1;
+  float beta = 1;
+  Expression addend;
+};
+
+Expression FixedPointResult(const Expression& sum, const Scaling& scaling,
+                            const ElementType& type) {
+  const DTypeTraits& traits = Traits(type.dtype);
+  const CType storage = StorageOf(type.dtype);
+  const auto saturated = [&](const Expression& value) {
+    return Apply(storage, absl::StrCat("convert_", NameOf(storage), "$W_sat($0)"), {value});
+  };
+  const auto times = [&](float factor, const Expression& value) {
+    const double code = std::round(std::ldexp(double{factor}, type.fraction_bits));
+    return saturated(Apply(kInt, "($a * $0 + $b) >> $c", {Convert(kInt, value)},
+                           {static_cast<int32_t>(std::clamp(code, traits.lowest, traits.highest)),
+                            1 << (type.fraction_bits - 1), type.fraction_bits}));
+  };
+  Expression product = times(scaling.alpha, saturated(sum));
+  if (scaling.addend == nullptr) return product;
+  return Apply(storage, "add_sat($0, $1)", {product, times(scaling.beta, scaling.addend)});
+}
+
+// The node's value, over a result whose last axis is the channels.
+Expression Result(const Site& site, const Expression& sum, const Scaling& scaling) {
+  const ElementType& type = site.result.element;
+  if (type.type_class() == TypeClass::kFixedPoint) return FixedPointResult(sum, scaling, type);
+  const Expression number = Convert(kFloat, sum->type == kUint ? Convert(kInt, sum) : sum);
+  Expression value = scaling.addend == nullptr ? Apply(kFloat, "$a * $0", {number}, {scaling.alpha})
+                                               : Apply(kFloat, "$a * $0 + $b * $1",
+                                                       {number, Convert(kFloat, scaling.addend)},
+                                                       {scaling.alpha, scaling.beta});
+  if (type.type_class() == TypeClass::kFloat) return value;
+
+  // In steps of the result's scale, the ratio being formed in double precision.
+  const double ratio = double{site.types[kLeft].element.scale} / type.scale;
+  if (site.operands.size() > kChannelScales) {
+    const Shape& channels = site.types[kChannelScales].shape;
+    const IndexMap map =
+        IndexMap::Broadcast(channels, {site.result.count() / channels[0], channels[0]});
+    value = Apply(kFloat, "$0 * ($a * $1)", {value, Remap(site.operands[kChannelScales], map)},
+                  {static_cast<float>(ratio)});
+  } else {
+    value = Apply(kFloat, "$0 * $a", {value},
+                  {static_cast<float>(ratio * site.types[kRight].element.scale)});
+  }
+  return FromReal(value, {type.dtype, 1, type.zero_point});
+}
+
+// The optional third operand over `shape`, to which it broadcasts.
+Expression Addend(const Site& site, const Shape& shape) {
+  if (site.operands.size() <= kAddend) return nullptr;
+  return Remap(site.operands[kAddend], IndexMap::Broadcast(site.types[kAddend].shape, shape));
+}
+
+// A sum of nothing is zero, and the rest of the node and its epilogue still run.
+bool LowerIfEmpty(const Site& site, const Epilogue& epilogue, Draft& draft) {
+  if (site.types[kLeft].count() > 0 && site.types[kRight].count() > 0) return false;
+  LowerElementwise(epilogue.Given({Apply(SumType(site.result.element), "0", {})}),
+                   site.result.count(), draft);
+  return true;
+}
+
+Epilogue WithResult(const Site& site, const Epilogue& epilogue, const Scaling& scaling) {
+  return epilogue.Given({Result(site, FromLoop(SumType(site.result.element)), scaling)});
+}
+
+Expression SwapLastTwo(const Expression& value, const Shape& shape) {
+  Shape axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[axes.size() - 2], axes.back());
+  return Remap(value, IndexMap::Permute(shape, axes));
+}
+
+}  // namespace
+
+void Lower(const Gemm& op, const Site& site, Draft& draft) {
+  const Scaling scaling = {op.alpha, op.beta,
+                           op.beta == 0 ? nullptr : Addend(site, site.result.shape)};
+  const Epilogue epilogue = WithResult(site, site.epilogue, scaling);
+  if (LowerIfEmpty(site, epilogue, draft)) return;
+
+  const Shape& a_shape = site.types[kLeft].shape;
+  const Shape& b_shape = site.types[kRight].shape;
+  Expression a = site.operands[kLeft];
+  Expression b = site.operands[kRight];
+  if (a_shape.size() > 1 && op.transpose_a) a = SwapLastTwo(a, a_shape);
+  if (b_shape.size() > 1 && !op.transpose_b) b = SwapLastTwo(b, b_shape);
+  Shape left = op.LeftMatrices(a_shape);
+  Shape right = op.RightMatrices(b_shape);
+  const int64_t k = left.back();
+  const int64_t m = left[left.size() - 2];
+  const int64_t n = right.back();
+  a = Factor(a, site.types[kLeft].element);
+  b = RightFactor(site, b, k);
+
+  // Each matrix as one axis, so that the batch axes broadcast around it.
+  left.pop_back();
+  right.pop_back();
+  left.back() = m * k;
+  right.back() = n * k;
+  const int64_t batch = site.result.count() / (m * n);
+  MatrixProduct product = {.epilogue = epilogue,
+                           .fraction_bits = site.result.element.fraction_bits};
+  if (Product(right) == n * k) {  // One B for all: the batch is only more rows.
+    product.a = {1, batch * m, k, a};
+    product.b = {1, n, k, b};
+  } else {
+    Shape all(site.result.shape.begin(),
+              site.result.shape.begin() + std::max(left.size(), right.size()) - 1);
+    all.push_back(m * k);
+    product.a = {batch, m, k, Remap(a, IndexMap::Broadcast(left, all))};
+    all.back() = n * k;
+    product.b = {batch, n, k, Remap(b, IndexMap::Broadcast(right, all))};
+  }
+  LowerMatrixProduct(product, draft);
+}
+
+void Lower(const Conv2d& op, const Site& site, Draft& draft) {
+  const Image image = Image::Of(site.types[kLeft].shape, op.layout);
+  const Image filters = Image::Of(site.types[kRight].shape, op.layout);
+  const Image result = Image::Of(site.result.shape, op.layout);
+  const Epilogue epilogue =
+      WithResult(site, site.epilogue.Remapped(FromNhwc(result, op.layout)),
+                 {.addend = Addend(site, result.ToShape(ImageLayout::kNhwc))});
+  if (LowerIfEmpty(site, epilogue, draft)) return;
+
+  Sliding sliding = {
+      image, op.window, {filters.height, filters.width}, {result.height, result.width}};
+  const int64_t pixels = result.batch * result.height * result.width;
+  const int64_t n = filters.batch / op.groups;
+  const int64_t k = filters.height * filters.width * filters.channels;
+  const Expression x =
+      Factor(Remap(site.operands[kLeft], FromNhwc(image, op.layout)), site.types[kLeft].element);
+  const Expression weights =
+      RightFactor(site, Remap(site.operands[kRight], FromNhwc(filters, op.layout)), k);
+
+  // Depthwise: each result has one input channel, so a matrix tile would have nothing to share.
+  const int64_t inputs = site.types[kLeft].count();
+  if (op.groups > 1 && filters.channels == 1 && inputs * n <= kMaxElements) {
+    sliding.image.channels *= n;
+    LowerWindowFold(sliding, op.layout, Monoid::Sum(),
+                    Remap(x, IndexMap::Broadcast({inputs, 1}, {inputs, n})),
+                    Remap(weights, IndexMap::Permute({filters.batch, k}, {1, 0})), epilogue, draft);
+    return;
+  }
+
+  const auto by_group = [&](int64_t channels) {
+    return IndexMap::Permute({pixels, op.groups, channels}, {1, 0, 2});
+  };
+  Matrices a = {op.groups, pixels, k, x, Gather{sliding, filters.channels}};
+  if (k == filters.channels && op.window.stride == Window().stride &&
+      op.window.pad == Window().pad) {
+    a = {op.groups, pixels, k, Remap(x, by_group(k))};  // Each window is just its pixel.
+  }
+  LowerMatrixProduct({a, {op.groups, n, k, weights}, epilogue.Remapped(by_group(n))}, draft);
+}
+
+void Lower(const LocallyConnected& op, const Site& site, Draft& draft) {
+  const Image image = Image::Of(site.types[kLeft].shape, ImageLayout::kNchw);
+  const Image result = Image::Of(site.result.shape, ImageLayout::kNchw);
+  const Shape& weights = site.types[kRight].shape;
+  const int64_t positions = weights[0];
+  const int64_t k = weights[2] * weights[3] * weights[4];
+  const Shape nhwc = {image.batch, positions, result.channels};
+  const Epilogue epilogue =
+      WithResult(site, site.epilogue.Remapped(FromNhwc(result, ImageLayout::kNchw)),
+                 {.addend = Addend(site, nhwc)});
+  if (LowerIfEmpty(site, epilogue, draft)) return;
+
+  const Sliding sliding = {
+      image, op.window, {weights[3], weights[4]}, {result.height, result.width}};
+  const Expression x = Remap(site.operands[kLeft], FromNhwc(image, ImageLayout::kNchw));
+  LowerMatrixProduct(
+      {{positions, image.batch, k, x, Gather{sliding, image.channels, /*locally_connected=*/true}},
+       {positions, result.channels, k, site.operands[kRight]},
+       epilogue.Remapped(IndexMap::Permute(nhwc, {1, 0, 2}))},
+      draft);
+}
+
+}  // namespace fuseline

@@ -1,0 +1,152 @@
+// Each reduction, in each type, as a fold: what goes in, how it combines, and what comes out.
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/arithmetic.h"
+#include "kernels/lower/fold.h"
+#include "kernels/lower/lower.h"
+
+namespace fuseline {
+namespace {
+
+using Kind = Reduce::Kind;
+using enum CType;
+
+struct Recipe {
+  Fold fold;
+  Expression result;  // From the loop's result 0.
+};
+
+// A tensor as a matrix whose rows each hold the elements of one reduction.
+std::pair<Rows, IndexMap> AsRows(const Shape& shape, AxisSet reduced) {
+  Rows rows = {1, 1};
+  Shape order;
+  for (const bool inner : {false, true}) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (reduced[axis] != inner) continue;
+      order.push_back(static_cast<int64_t>(axis));
+      (inner ? rows.length : rows.count) *= shape[axis];
+    }
+  }
+  return {rows, IndexMap::Permute(shape, order)};
+}
+
+// Sums, means, products and sums of squares, in the type of `x`.
+Recipe Accumulate(Kind kind, const Expression& x) {
+  return {{kind == Kind::kProd ? Monoid{"1", "a * b"} : Monoid::Sum(),
+           kind == Kind::kSumSquare ? Apply(x->type, "$0 * $0", {x}) : x},
+          FromLoop(x->type)};
+}
+
+Expression Over(const Expression& sum, int64_t length) {
+  return Apply(sum->type, "$0 / $a", {sum}, {static_cast<int32_t>(length)});
+}
+
+// The narrowest type that holds a sum of `length` terms of at most this size.
+CType ExactSum(double largest, int64_t length) {
+  return largest * static_cast<double>(length) <= INT32_MAX ? kInt : kLong;
+}
+
+// The maximum of 64-bit keys: above, an integer that sorts as the element does, with NaN highest;
+// below, the complement of its position, so that the first of equals wins.
+Recipe FindPosition(Kind kind, const Expression& x) {
+  const bool smallest = kind == Kind::kArgMin;
+  Expression rank;
+  if (x->type == kFloat) {  // Adding to zero makes -0 and 0 equal.
+    const Expression bits = Apply(kInt, smallest ? "as_int$W(0 - $0)" : "as_int$W(0 + $0)", {x});
+    rank = Apply(kInt, "$0 != $0 ? INT_MAX : $1 < 0 ? $1 ^ INT_MAX : $1", {x, bits});
+  } else {
+    rank = Apply(kInt, smallest ? "~$0" : "$0", {Convert(kInt, x)});
+  }
+  return {{{"LONG_MIN", "a > b ? a : b", /*with_position=*/true},
+           Apply(kLong, "$0 * 0x100000000", {Convert(kLong, rank)})},
+          Convert(kInt, Apply(kLong, "~$0 & INT_MAX", {FromLoop(kLong)}))};
+}
+
+Recipe Extreme(Kind kind, const Expression& x, const ElementType& type) {
+  const bool smallest = kind == Kind::kMin;
+  Monoid monoid = smallest ? Monoid::FloatMin() : Monoid::FloatMax();
+  if (x->type != kFloat) {
+    const DTypeTraits& traits = Traits(type.dtype);
+    monoid = {absl::StrCat("(", NameOf(x->type), ")",
+                           static_cast<int64_t>(smallest ? traits.highest : traits.lowest)),
+              smallest ? "a < b ? a : b" : "a > b ? a : b"};
+  }
+  return {{monoid, x}, FromLoop(x->type)};
+}
+
+// A product of real values can leave float's range and come back, or meet a zero after that. So it
+// is a sum of logarithms, in fixed point with the sign in bit 0; LONG_MIN stands for zero.
+Recipe QuantizedProduct(const Expression& x, const ElementType& type) {
+  constexpr float kOne = 1 << 22;
+  const Expression code = Apply(kLong, "$0 - $a", {Convert(kLong, x)}, {type.zero_point});
+  const Expression logarithm =
+      Apply(kFloat, "$0 == 0 ? 0 : rint(log2(fabs($0)) * $a)", {ToReal(x, type)}, {kOne});
+  const Expression key = Apply(kLong, "$0 == 0 ? LONG_MIN : $1 * 2 + ($0 >> 63 & 1)",
+                               {code, Convert(kLong, logarithm)});
+  const Expression total = FromLoop(kLong);
+  const Expression real = Apply(kFloat, "exp2(clamp($0 / $a, -200.0f, 200.0f)) * (1 - 2 * $1)",
+                                {Convert(kFloat, Apply(kLong, "$0 >> 1", {total})),
+                                 Convert(kFloat, Apply(kLong, "$0 & 1", {total}))},
+                                {kOne});
+  return {{{"0", "a == LONG_MIN || b == LONG_MIN ? LONG_MIN : a + b - 2 * (a & b & 1)"}, key},
+          FromReal(real, type)};
+}
+
+// Exact in integers, and in steps of the scale until the end.
+Recipe QuantizedSum(Kind kind, const Expression& x, const ElementType& type, int64_t length) {
+  const CType sum = ExactSum(kind == Kind::kSumSquare ? 255 * 255 : 255, length);
+  Recipe recipe = Accumulate(kind, Apply(sum, "$0 - $a", {Convert(sum, x)}, {type.zero_point}));
+  Expression steps = Convert(kFloat, recipe.result);
+  if (kind == Kind::kMean) steps = Over(steps, length);
+  if (kind == Kind::kSumSquare) steps = Apply(kFloat, "$0 * $a", {steps}, {type.scale});
+  recipe.result = FromReal(steps, {type.dtype, 1, type.zero_point});
+  return recipe;
+}
+
+Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type, int64_t length) {
+  if (op.finds_position()) return FindPosition(op.kind, x);
+  if (op.kind == Kind::kMin || op.kind == Kind::kMax) return Extreme(op.kind, x, type);
+  if (type.type_class() == TypeClass::kQuantized) {
+    return op.kind == Kind::kProd ? QuantizedProduct(x, type)
+                                  : QuantizedSum(op.kind, x, type, length);
+  }
+  const bool mean = op.kind == Kind::kMean;
+  if (type.type_class() == TypeClass::kFloat) {
+    Recipe recipe = Accumulate(op.kind, x);
+    if (mean) recipe.result = Over(recipe.result, length);
+    return recipe;
+  }
+  // Integers wrap, which only unsigned arithmetic promises. A mean needs the whole sum.
+  const CType sum = mean ? ExactSum(Traits(type.dtype).highest + 1, length) : kUint;
+  Recipe recipe = Accumulate(op.kind, Convert(sum, x));
+  if (mean) recipe.result = Over(recipe.result, std::max<int64_t>(length, 1));
+  recipe.result = Convert(x->type, recipe.result);
+  return recipe;
+}
+
+}  // namespace
+
+void Lower(const Reduce& op, const Site& site, Draft& draft) {
+  const TensorType& x = site.types[0];
+  const auto [rows, map] = AsRows(x.shape, op.ReducedAxes(x.rank()));
+  const Recipe recipe = RecipeFor(op, Remap(site.operands[0], map), x.element, rows.length);
+  LowerFold(recipe.fold, rows, site.epilogue.Given({recipe.result}), draft);
+}
+
+void Lower(const Softmax& op, const Site& site, Draft& draft) {
+  const auto [rows, map] = AsRows(site.result.shape, op.ReducedAxes(site.result.rank()));
+  // With beta's sign in x and its size applied after the subtraction, nothing can overflow.
+  const Expression x = Apply(kFloat, op.beta < 0 ? "-$0" : "$0", {Remap(site.operands[0], map)});
+  const Expression shifted =
+      Apply(kFloat, "($0 - $1) * $a", {x, FromLoop(kFloat, 0)}, {std::abs(op.beta)});
+  const Expression power = Apply(kFloat, "exp($0)", {shifted});
+  const Expression result = op.log ? Apply(kFloat, "$0 - log($1)", {shifted, FromLoop(kFloat, 1)})
+                                   : Apply(kFloat, "$0 * (1 / $1)", {power, FromLoop(kFloat, 1)});
+  LowerNormalization({Monoid::FloatMax(), x}, {Monoid::Sum(), power}, rows,
+                     site.epilogue.Remapped(map).Given({result}), draft);
+}
+
+}  // namespace fuseline

@@ -1,0 +1,167 @@
+#include "kernels/lower/window.h"
+
+#include <utility>
+
+#include "kernels/arithmetic.h"
+#include "kernels/lower/lower.h"
+
+namespace fuseline {
+namespace {
+
+// The traversal of pixels.cl. Channels-first tensors become images of one channel, so that
+// neighbouring work-items take neighbouring pixels.
+class Pixels {
+ public:
+  Pixels(const Image& result, ImageLayout layout, const Expression& x, const Target& target)
+      : result_(result),
+        planar_(layout == ImageLayout::kNchw),
+        width_(VectorWidth(target, LoadsOf({x}), channels())) {}
+
+  // Each takes expressions over [batch, size, size, channels].
+  void Loader(std::string_view name, const Expression& value, HeightWidth size,
+              KernelWriter& writer) const {
+    writer.Loader(name, Remap(value, ToNhwc(size)), Over(size));
+  }
+
+  void Launch(std::string_view kernel, const Epilogue& epilogue, absl::Span<const CType> results,
+              int64_t taps, KernelWriter writer) const {
+    const HeightWidth size = {result_.height, result_.width};
+    const int64_t channel_units = CeilDiv(channels(), width_);
+    const int64_t units = Product(Over(size).domain) / channels() * channel_units;
+    writer.Stores(epilogue.Remapped(ToNhwc(size)), Over(size), results);
+    writer.Define("WIDTH", width_);
+    writer.DefineFlag("RAGGED_CHANNELS", channels() % width_ != 0);
+    writer.Unsigned("units", units);
+    writer.Unsigned("channels", channels());
+    writer.Divisor("channel_units", channel_units);
+    writer.Divisor("out_height", size[0]);
+    writer.Divisor("out_width", size[1]);
+    writer.Include("pixels");
+    std::move(writer).LaunchUnits(kernel, units, Product({taps, width_}),
+                                  absl::StrCat(width_, " lanes"));
+  }
+
+ private:
+  int64_t channels() const { return planar_ ? 1 : result_.channels; }
+
+  Traversal Over(HeightWidth size) const {
+    return {
+        {result_.batch * result_.channels / channels(), size[0], size[1], channels()}, 3, width_};
+  }
+
+  IndexMap ToNhwc(HeightWidth size) const {
+    if (!planar_) return {};
+    return IndexMap::Permute({result_.batch, size[0], size[1], result_.channels}, {0, 3, 1, 2});
+  }
+
+  Image result_;
+  bool planar_;
+  int width_;
+};
+
+// Defines where resize.cl samples one axis. For NEAREST, the rounding is part of `start`.
+void DefineSamples(const Resize& op, std::string_view axis, int64_t in, int64_t out,
+                   KernelWriter& writer) {
+  using enum Resize::Coordinates;
+  const bool nearest = op.mode == Resize::Mode::kNearest;
+  int64_t step = in;
+  int64_t start = 0;
+  int64_t denominator = out;
+  if (op.coordinates == kHalfPixel) {
+    step = 2 * in;
+    start = nearest ? in : in - out;
+    denominator = 2 * out;
+  } else if (op.coordinates == kAlignCorners && out > 1) {
+    step = 2 * (in - 1);
+    start = nearest ? out - 1 : 0;
+    denominator = 2 * (out - 1);
+  }
+  writer.Unsigned(absl::StrCat("step_", axis), step);
+  writer.Signed(absl::StrCat("start_", axis), start);
+  writer.Unsigned(absl::StrCat("denominator_", axis), denominator);
+  writer.Unsigned(absl::StrCat("last_", axis), in - 1);
+}
+
+}  // namespace
+
+void Sliding::DefineIn(KernelWriter& writer) const {
+  writer.Unsigned("height", image.height);
+  writer.Unsigned("width", image.width);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const std::string_view name = axis == 0 ? "_y" : "_x";
+    writer.Unsigned(absl::StrCat("stride", name), window.stride[axis]);
+    writer.Unsigned(absl::StrCat("pad", name), window.pad[2 * axis]);
+    writer.Divisor(absl::StrCat("dilation", name), window.dilation[axis]);
+    writer.Divisor(absl::StrCat("taps", name), taps[axis]);
+  }
+}
+
+IndexMap FromNhwc(const Image& image, ImageLayout layout) {
+  if (layout == ImageLayout::kNhwc) return {};
+  return IndexMap::Permute(image.ToShape(layout), {0, 2, 3, 1});
+}
+
+void LowerWindowFold(const Sliding& sliding, ImageLayout layout, const Monoid& monoid,
+                     const Expression& x, const Expression& weights, const Epilogue& epilogue,
+                     Draft& draft) {
+  const Image& image = sliding.image;
+  const auto [height, width] = sliding.positions;
+  const Pixels pixels({image.batch, height, width, image.channels}, layout, x, draft.target);
+  KernelWriter writer(draft);
+  writer.Define("Sum", NameOf(x->type));
+  writer.DefineFlag("WEIGHTED", weights != nullptr);
+  monoid.DefineIn(writer);
+  sliding.DefineIn(writer);
+  pixels.Loader("load_x", x, {image.height, image.width}, writer);
+  if (weights != nullptr) {
+    const int64_t filter = Product(sliding.taps) * image.channels;
+    pixels.Loader("load_weights",
+                  Remap(weights, IndexMap::Broadcast({filter}, {image.batch, filter})),
+                  sliding.taps, writer);
+  }
+  pixels.Launch("window", epilogue, {x->type, CType::kFloat}, Product(sliding.taps),
+                std::move(writer));
+}
+
+void Lower(const Pool2d& op, const Site& site, Draft& draft) {
+  const Image image = Image::Of(site.types[0].shape, op.layout);
+  const Image result = Image::Of(site.result.shape, op.layout);
+  const HeightWidth taps = op.SizeIn(image);
+  const bool average = op.kind == Pool2d::Kind::kAverage;
+  if (taps == HeightWidth{image.height, image.width} && op.window.pad == Window().pad) {
+    const Shape axes = op.layout == ImageLayout::kNhwc ? Shape{1, 2} : Shape{2, 3};
+    Lower(Reduce{average ? Reduce::Kind::kMean : Reduce::Kind::kMax, axes}, site, draft);
+    return;
+  }
+  Expression value = FromLoop(CType::kFloat);
+  if (average) {
+    value = op.count_padding
+                ? Apply(CType::kFloat, "$0 / $a", {value}, {static_cast<float>(Product(taps))})
+                : Apply(CType::kFloat, "$0 / $1", {value, FromLoop(CType::kFloat, 1)});
+  }
+  const ElementType& type = site.result.element;
+  LowerWindowFold(
+      {image, op.window, taps, {result.height, result.width}}, op.layout,
+      average ? Monoid::Sum() : Monoid::FloatMax(),
+      ToReal(Remap(site.operands[0], FromNhwc(image, op.layout)), type), nullptr,
+      site.epilogue.Remapped(FromNhwc(result, op.layout)).Given({FromReal(value, type)}), draft);
+}
+
+void Lower(const Resize& op, const Site& site, Draft& draft) {
+  const Image image = Image::Of(site.types[0].shape, op.layout);
+  const Image result = Image::Of(site.result.shape, op.layout);
+  const ElementType& type = site.result.element;
+  const bool bilinear = op.mode == Resize::Mode::kBilinear;
+  const Expression x = ToReal(Remap(site.operands[0], FromNhwc(image, op.layout)), type);
+  const Pixels pixels(result, op.layout, x, draft.target);
+  KernelWriter writer(draft);
+  writer.DefineFlag("BILINEAR", bilinear);
+  DefineSamples(op, "y", image.height, result.height, writer);
+  DefineSamples(op, "x", image.width, result.width, writer);
+  pixels.Loader("load_x", x, {image.height, image.width}, writer);
+  const Epilogue epilogue = site.epilogue.Remapped(FromNhwc(result, op.layout))
+                                .Given({FromReal(FromLoop(CType::kFloat), type)});
+  pixels.Launch("resize", epilogue, {CType::kFloat}, bilinear ? 4 : 1, std::move(writer));
+}
+
+}  // namespace fuseline

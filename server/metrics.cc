@@ -1,0 +1,96 @@
+#include "server/metrics.h"
+
+#include <optional>
+#include <string>
+
+#include "absl/base/no_destructor.h"
+#include "graph/failure.h"
+#include "prometheus/gauge.h"
+
+namespace fuseline {
+namespace {
+
+using Buckets = prometheus::Histogram::BucketBoundaries;
+
+const Buckets& Seconds() {
+  static const absl::NoDestructor<Buckets> kBuckets({25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3,
+                                                     2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25,
+                                                     0.5, 1, 2.5, 5, 10});
+  return *kBuckets;
+}
+
+template <typename Metric>
+prometheus::Family<Metric>& AddFamily(prometheus::Registry& registry, const std::string& name,
+                                      const std::string& help) {
+  return prometheus::detail::Builder<Metric>()
+      .Name("fuseline_" + name)
+      .Help(help)
+      .Register(registry);
+}
+
+}  // namespace
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+
+Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers)
+    : scheduler_(scheduler),
+      workers_(workers),
+      requests_(AddFamily<Counter>(registry_, "requests_total", "Calls answered, by status code.")),
+      validation_failures_(
+          AddFamily<Counter>(registry_, "validation_failures_total", "Calls refused as invalid.")),
+      request_duration_(AddFamily<Histogram>(registry_, "request_duration_seconds",
+                                             "Time from a call's arrival to its answer.")),
+      queue_duration_(AddFamily<Histogram>(registry_, "queue_duration_seconds",
+                                           "Time that a request waited for its batch to start.")
+                          .Add({}, Seconds())),
+      device_duration_(AddFamily<Histogram>(registry_, "device_duration_seconds",
+                                            "Time that a request's batch spent on the device.")),
+      batch_size_(AddFamily<Histogram>(registry_, "batch_size", "Requests in a batch.")
+                      .Add({}, Buckets{1, 2, 4, 8, 16, 32, 64, 128, 256})) {}
+
+void Metrics::RecordCall(std::string_view method, const absl::Status& status,
+                         absl::Duration duration) {
+  const std::string name(method);
+  requests_.Add({{"method", name}, {"code", absl::StatusCodeToString(status.code())}}).Increment();
+  request_duration_.Add({{"method", name}}, Seconds()).Observe(absl::ToDoubleSeconds(duration));
+  if (const std::optional<Failure> failure = GetFailure(status)) {
+    validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}}).Increment();
+  }
+}
+
+void Metrics::RecordOutcome(const Outcome& outcome, absl::Time queued) {
+  queue_duration_.Observe(absl::ToDoubleSeconds(outcome.started - queued));
+  device_duration_.Add({{"device", std::to_string(outcome.device)}}, Seconds())
+      .Observe(absl::ToDoubleSeconds(outcome.device_time));
+  if (outcome.place_in_batch == 0) batch_size_.Observe(outcome.batch_size);
+}
+
+std::vector<prometheus::MetricFamily> Metrics::Collect() const {
+  prometheus::Registry now;
+  AddFamily<Gauge>(now, "queue_depth", "Requests accepted and not yet answered.")
+      .Add({})
+      .Set(scheduler_.depth());
+  auto& busy = AddFamily<Counter>(now, "device_busy_seconds_total", "Time with a batch in flight.");
+  auto& memory = AddFamily<Gauge>(now, "device_memory_bytes", "Arenas and resident constants.");
+  auto& compiles = AddFamily<Counter>(now, "kernel_compiles_total", "Programs built from source.");
+  auto& plans = AddFamily<Counter>(now, "plans_total", "Plans made for a new graph or shape.");
+  auto& hits = AddFamily<Counter>(now, "cache_hits_total", "Plans and programs found ready.");
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    const DeviceCounters& counters = worker->counters();
+    const prometheus::Labels::value_type device = {"device", std::to_string(worker->info().index)};
+    busy.Add({device}).Increment(counters.busy_nanoseconds * 1e-9);
+    memory.Add({device}).Set(counters.allocated_bytes);
+    compiles.Add({device}).Increment(counters.compiles);
+    plans.Add({device}).Increment(counters.plans_made);
+    hits.Add({device, {"cache", "plan"}}).Increment(counters.plan_hits);
+    hits.Add({device, {"cache", "program"}}).Increment(counters.program_hits);
+    hits.Add({device, {"cache", "disk"}}).Increment(counters.disk_hits);
+  }
+  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  for (prometheus::MetricFamily& family : now.Collect()) families.push_back(std::move(family));
+  return families;
+}
+
+}  // namespace fuseline

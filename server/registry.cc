@@ -1,0 +1,39 @@
+#include "server/registry.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "graph/failure.h"
+
+namespace fuseline {
+namespace {
+
+int64_t ConstantBytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Value& value : graph.values) {
+    if (const Tensor* constant = value.constant()) bytes += constant->type.bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::shared_ptr<const Graph> Registry::Add(std::shared_ptr<const Graph> graph) {
+  const absl::MutexLock lock(mutex_);
+  if (const auto* known = graphs_.Find(graph->id)) return *known;
+  constant_bytes_ += ConstantBytes(*graph);
+  while (graphs_.size() > 0 && (std::cmp_greater_equal(graphs_.size(), options_.max_graphs) ||
+                                constant_bytes_ > options_.max_constant_bytes)) {
+    constant_bytes_ -= ConstantBytes(*graphs_.TakeOldest());
+  }
+  graphs_.Put(graph->id, graph);
+  return graph;
+}
+
+absl::StatusOr<std::shared_ptr<const Graph>> Registry::Find(const std::string& id) {
+  const absl::MutexLock lock(mutex_);
+  if (const auto* known = graphs_.Find(id)) return *known;
+  return absl::NotFoundError(absl::StrCat("no graph has the id ", Quote(id), "; register it"));
+}
+
+}  // namespace fuseline

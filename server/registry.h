@@ -1,0 +1,40 @@
+// The graphs that callers have registered.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "graph/graph.h"
+#include "worker/lru_cache.h"
+
+namespace fuseline {
+
+struct RegistryOptions {
+  int max_graphs = 1024;
+  int64_t max_constant_bytes = int64_t{8} << 30;
+};
+
+// When it is full it drops the least recently used graph, which loses nothing: a caller that gets
+// NOT_FOUND registers the graph again, and a running job holds its own reference. Thread-safe.
+class Registry {
+ public:
+  explicit Registry(const RegistryOptions& options = {}) : options_(options) {}
+
+  // Returns the graph that now has this id: an equal one, if that was here first.
+  std::shared_ptr<const Graph> Add(std::shared_ptr<const Graph> graph);
+
+  absl::StatusOr<std::shared_ptr<const Graph>> Find(const std::string& id);
+
+ private:
+  const RegistryOptions options_;
+  absl::Mutex mutex_;
+  LruCache<std::string, std::shared_ptr<const Graph>> graphs_ ABSL_GUARDED_BY(mutex_){SIZE_MAX};
+  int64_t constant_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace fuseline

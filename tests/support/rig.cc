@@ -1,0 +1,132 @@
+#include "tests/support/rig.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/blocking_counter.h"
+#include "absl/synchronization/mutex.h"
+#include "server/call.h"
+#include "server/scheduler.h"
+#include "worker/loaded_plan.h"
+#include "worker/worker.h"
+
+namespace fuseline::test {
+namespace {
+
+// NaN as F32 and as F16.
+constexpr char kPoison = '\xFF';
+
+class DeviceRig final : public Rig, BatchSource {
+ public:
+  explicit DeviceRig(const DeviceOptions& options)
+      : device_(std::move(OpenDevices(options).value()[0])),
+        loader_(*device_, options.kernel_cache),
+        workers_(StartWorkers(options, *this).value()) {}
+
+  absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) override {
+    v1::ExecuteRequest kept = request;
+    ASSIGN_OR_RETURN(const Call call, Decode(kept));
+    ASSIGN_OR_RETURN(const Plan plan,
+                     MakePlan(*call.graph, call.types, device_->info.target, {.guard_bytes = 512}));
+    ASSIGN_OR_RETURN(const std::shared_ptr<LoadedPlan> loaded, loader_.Load(*call.graph, plan));
+    std::string arena(plan.arena_bytes, kPoison);
+    for (size_t i = 0; i < plan.inputs.size(); ++i) {
+      std::ranges::copy(call.inputs[i].data(), arena.begin() + plan.inputs[i].offset);
+    }
+    RETURN_IF_ERROR(Guarded([&] {
+      const cl::CommandQueue queue = device_->NewQueue();
+      const DeviceBuffer buffer(*device_, plan.arena_bytes);
+      queue.enqueueWriteBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
+      loaded->Enqueue(queue, buffer.handle(), 1);
+      queue.enqueueReadBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
+      return absl::OkStatus();
+    }));
+
+    std::vector<std::string_view> outputs;
+    outputs.reserve(plan.outputs.size());
+    for (const Region& output : plan.outputs)
+      outputs.emplace_back(&arena[output.offset], output.bytes);
+    v1::ExecuteResponse response;
+    call.Reply(
+        {.outputs = outputs, .batch_size = 1, .kernels = static_cast<int>(plan.launches.size())},
+        {}, &response);
+    for (const Region& tensor : plan.tensors)
+      std::fill_n(&arena[tensor.offset], tensor.bytes, kPoison);
+    if (const size_t stray = arena.find_first_not_of(kPoison); stray != std::string::npos) {
+      return absl::DataLossError(absl::StrCat("a kernel wrote outside its tensors, at ", stray));
+    }
+    return response;
+  }
+
+  std::vector<absl::StatusOr<v1::ExecuteResponse>> RunTogether(
+      absl::Span<const v1::ExecuteRequest> requests) override {
+    std::vector<absl::StatusOr<v1::ExecuteResponse>> responses(requests.size());
+    std::vector<v1::ExecuteRequest> kept(requests.begin(), requests.end());
+    std::deque<Call> calls;
+    absl::BlockingCounter pending(static_cast<int>(requests.size()));
+    {
+      const absl::MutexLock lock(gate_);
+      for (size_t i = 0; i < kept.size(); ++i) {
+        absl::StatusOr<Call> decoded = Decode(kept[i]);
+        if (!decoded.ok()) {
+          responses[i] = decoded.status();
+          pending.DecrementCount();
+          continue;
+        }
+        const Call& call = calls.emplace_back(*std::move(decoded));
+        Job job = call.ToJob();
+        job.done = [&, i](const absl::StatusOr<Outcome>& outcome) {
+          if (outcome.ok()) {
+            call.Reply(*outcome, {}, &responses[i].emplace());
+          } else {
+            responses[i] = outcome.status();
+          }
+          pending.DecrementCount();
+        };
+        scheduler_.Submit(std::move(job));
+      }
+    }
+    workers_[0]->Wake();
+    pending.Wait();
+    return responses;
+  }
+
+ private:
+  std::optional<Batch> Take() override {
+    const absl::MutexLock lock(gate_);
+    return scheduler_.Take();
+  }
+
+  absl::StatusOr<Call> Decode(v1::ExecuteRequest& request) {
+    if (request.has_graph()) {
+      ASSIGN_OR_RETURN(auto graph, DecodeGraph(request.graph(), GraphId(request.graph())));
+      request.set_graph_id(registry_.Add(std::move(graph))->id);
+    }
+    return Call::From(request, registry_, /*needs_elements=*/true);
+  }
+
+  Registry registry_;
+  Scheduler scheduler_;
+  absl::Mutex gate_;
+  std::unique_ptr<Device> device_;
+  PlanLoader loader_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+};
+
+}  // namespace
+
+Rig& SharedRig(bool portable) {
+  if (portable) {
+    static Rig& forced = *new DeviceRig({.main_loop = MainLoop::kPortable});
+    return forced;
+  }
+  static Rig& best = *new DeviceRig({});
+  return best;
+}
+
+}  // namespace fuseline::test

@@ -1,0 +1,30 @@
+// The server's own parts in the test's process, for what a caller cannot see or arrange.
+
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "fuseline/v1/service.pb.h"
+
+namespace fuseline::test {
+
+// Both methods treat a graph's constants as registered. Thread-safe.
+class Rig {
+ public:
+  virtual ~Rig() = default;
+
+  // Runs in an arena that starts as NaN, with unused bytes after each tensor, and fails if a kernel
+  // changed any of those.
+  virtual absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) = 0;
+
+  // Queues every request before the worker may take any, so those that can share a batch do.
+  virtual std::vector<absl::StatusOr<v1::ExecuteResponse>> RunTogether(
+      absl::Span<const v1::ExecuteRequest> requests) = 0;
+};
+
+// On the default device, with its best main loop or with the portable one.
+Rig& SharedRig(bool portable);
+
+}  // namespace fuseline::test

@@ -1,0 +1,165 @@
+#include "worker/device.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+
+namespace fuseline {
+namespace {
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the environment is touched before any thread starts.
+void ConfigureDrivers(const std::filesystem::path& cache) {
+  // Drivers keep machine code in caches of their own, which should last as long as ours.
+  std::error_code error;
+  if (std::filesystem::create_directories(cache, error); !error) {
+    setenv("POCL_CACHE_DIR", (cache / "pocl").c_str(), /*replace=*/0);
+    setenv("CUDA_CACHE_PATH", (cache / "nvidia").c_str(), /*replace=*/0);
+  }
+  // Otherwise PoCL compiles each kernel again at its first launch, on the device's own threads.
+  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", /*replace=*/0);
+}
+
+std::filesystem::path UserCache() {
+  if (const char* cache = std::getenv("XDG_CACHE_HOME")) return cache;
+  if (const char* home = std::getenv("HOME")) return std::filesystem::path(home) / ".cache";
+  return ".cache";
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+bool IsCpu(const cl::Device& device) {
+  return (device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU) != 0;
+}
+
+// Every GPU, then the CPU devices of one platform: a second would be the same processor again.
+std::vector<cl::Device> ListDevices() {
+  cl_uint count = 0;
+  if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
+  std::vector<cl::Platform> platforms;
+  cl::Platform::get(&platforms);
+  std::vector<cl::Device> gpus;
+  std::vector<cl::Device> cpus;
+  for (const cl::Platform& platform : platforms) {
+    if (clGetDeviceIDs(platform(), CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
+    std::vector<cl::Device> devices;
+    platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
+    const bool want_cpus = cpus.empty();
+    for (const cl::Device& device : devices) {
+      if (!IsCpu(device)) gpus.push_back(device);
+      if (IsCpu(device) && want_cpus) cpus.push_back(device);
+    }
+  }
+  gpus.insert(gpus.end(), cpus.begin(), cpus.end());
+  return gpus;
+}
+
+MainLoop BestLoop(const cl::Device& device) {
+  if (IsCpu(device)) return MainLoop::kCpu;
+  const bool nvidia = device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_nv_device_attribute_query") !=
+                      std::string::npos;
+  return nvidia && device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() == 9
+             ? MainLoop::kHopper
+             : MainLoop::kPortable;
+}
+
+DeviceInfo Describe(const cl::Device& device, int index) {
+  const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
+  return {
+      .index = index,
+      .name = std::string(absl::StripAsciiWhitespace(device.getInfo<CL_DEVICE_NAME>())),
+      .driver = absl::StrCat(platform.getInfo<CL_PLATFORM_NAME>(), " ",
+                             device.getInfo<CL_DRIVER_VERSION>()),
+      .is_gpu = !IsCpu(device),
+      .memory_bytes = static_cast<int64_t>(device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>()),
+      .target = {
+          .loop = BestLoop(device),
+          .compute_units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>()),
+          .vector_floats = static_cast<int>(device.getInfo<CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT>()),
+          .max_parameter_bytes = static_cast<int>(device.getInfo<CL_DEVICE_MAX_PARAMETER_SIZE>())}};
+}
+
+absl::StatusOr<std::vector<DeviceInfo>> Select(const std::vector<DeviceInfo>& all,
+                                               std::string_view choice) {
+  const std::string found = absl::StrJoin(all, ", ", [](std::string* out, const DeviceInfo& d) {
+    absl::StrAppend(out, d.index, " (", d.name, ")");
+  });
+  std::vector<DeviceInfo> chosen;
+  if (choice == "auto" || choice == "gpu" || choice == "cpu") {
+    const bool gpu = choice == "auto" ? all[0].is_gpu : choice == "gpu";
+    std::ranges::copy_if(all, std::back_inserter(chosen),
+                         [&](const DeviceInfo& d) { return d.is_gpu == gpu; });
+    if (chosen.empty()) {
+      return absl::NotFoundError(absl::StrCat("no OpenCL ", choice, " device; found only ", found));
+    }
+    return chosen;
+  }
+  for (const std::string_view word : absl::StrSplit(choice, ',')) {
+    size_t index = 0;
+    if (!absl::SimpleAtoi(word, &index) || index >= all.size() ||
+        std::ranges::count(chosen, all[index].index, &DeviceInfo::index) > 0) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "devices must be auto, gpu, cpu or distinct numbers from ", found, ", but is ", choice));
+    }
+    chosen.push_back(all[index]);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+absl::Status ToStatus(const cl::Error& error) {
+  const std::string message = absl::StrCat(error.what(), " failed with OpenCL error ", error.err());
+  switch (error.err()) {
+    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
+    case CL_INVALID_BUFFER_SIZE:
+    case CL_OUT_OF_HOST_MEMORY:
+      return absl::ResourceExhaustedError(absl::StrCat("the device is out of memory: ", message));
+    default:
+      return absl::InternalError(message);
+  }
+}
+
+std::filesystem::path DefaultKernelCache() { return UserCache() / "fuseline"; }
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOptions& options) {
+  ConfigureDrivers(options.kernel_cache);
+  return Guarded([&]() -> absl::StatusOr<std::vector<std::unique_ptr<Device>>> {
+    const std::vector<cl::Device> handles = ListDevices();
+    if (handles.empty()) {
+      return absl::NotFoundError(
+          "no OpenCL device: install the GPU's driver and its file in /etc/OpenCL/vendors, or "
+          "PoCL");
+    }
+    std::vector<DeviceInfo> all;
+    all.reserve(handles.size());
+    for (const cl::Device& handle : handles) all.push_back(Describe(handle, std::ssize(all)));
+    ASSIGN_OR_RETURN(std::vector<DeviceInfo> chosen, Select(all, options.devices));
+
+    std::vector<std::unique_ptr<Device>> devices;
+    for (DeviceInfo& info : chosen) {
+      if (options.main_loop == MainLoop::kHopper && info.target.loop != MainLoop::kHopper) {
+        return absl::InvalidArgumentError(absl::StrCat(info.name, " cannot run the hopper loop"));
+      }
+      info.target.loop = options.main_loop.value_or(info.target.loop);
+      const cl::Device& handle = handles[info.index];
+      devices.push_back(std::make_unique<Device>(std::move(info), handle, cl::Context(handle)));
+    }
+    return devices;
+  });
+}
+
+DeviceBuffer::DeviceBuffer(Device& device, int64_t bytes)
+    : device_(device),
+      bytes_(bytes),
+      handle_(device.context, CL_MEM_READ_WRITE, std::max<int64_t>(bytes, 1)) {
+  device_.counters.allocated_bytes += bytes_;
+}
+
+}  // namespace fuseline

@@ -1,0 +1,28 @@
+// Compiled programs that outlast the process.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace fuseline {
+
+// One file for each key. The cache is disposable: a file that is missing, damaged or cannot be
+// written only costs a compile. Threads and processes may share a folder.
+class DiskCache {
+ public:
+  // Removes the least recently used files beyond `max_bytes`.
+  explicit DiskCache(std::filesystem::path folder, uintmax_t max_bytes = uintmax_t{1} << 30);
+
+  // A key is a file name.
+  std::optional<std::string> Read(std::string_view key) const;
+  void Write(std::string_view key, std::string_view content) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace fuseline

@@ -1,0 +1,55 @@
+// A plan that is ready to launch: its kernels are compiled and its resident buffers filled.
+
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "kernels/plan.h"
+#include "worker/device.h"
+#include "worker/program_cache.h"
+
+namespace fuseline {
+
+class LoadedPlan {
+ public:
+  // Without the launches' sources.
+  const Plan& plan() const { return plan_; }
+
+  // Queues every launch for `stack` requests that lie end to end in `arena`. One thread at a time
+  // may call it. Throws cl::Error.
+  void Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack);
+
+ private:
+  friend class PlanLoader;
+
+  Plan plan_;
+  std::vector<std::shared_ptr<const DeviceBuffer>> residents_;
+  std::vector<cl::Kernel> kernels_;  // For each launch, with all arguments but the arena set.
+};
+
+// Thread-safe. Plans share their resident buffers, which live as long as any plan that uses them.
+class PlanLoader {
+ public:
+  PlanLoader(Device& device, const std::filesystem::path& kernel_cache)
+      : device_(device), programs_(device, kernel_cache) {}
+
+  // Blocks while kernels compile and constants upload.
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan);
+
+ private:
+  class Loading;
+
+  Device& device_;
+  ProgramCache programs_;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, std::weak_ptr<const DeviceBuffer>> residents_
+      ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace fuseline

@@ -1,0 +1,37 @@
+// The costly one of a device's two caches: compiled programs, by their source.
+
+#pragma once
+
+#include <filesystem>
+#include <future>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "worker/device.h"
+#include "worker/disk_cache.h"
+#include "worker/lru_cache.h"
+
+namespace fuseline {
+
+// Thread-safe.
+class ProgramCache {
+ public:
+  ProgramCache(Device& device, const std::filesystem::path& folder);
+
+  // Blocks while the program compiles. Callers that want the same source share one compile.
+  absl::StatusOr<cl::Program> Get(const std::string& source);
+
+ private:
+  absl::StatusOr<cl::Program> Build(const std::string& key, const std::string& source);
+
+  Device& device_;
+  std::string options_;
+  DiskCache disk_;
+  absl::Mutex mutex_;
+  LruCache<std::string, std::shared_future<absl::StatusOr<cl::Program>>> programs_
+      ABSL_GUARDED_BY(mutex_){1024};
+};
+
+}  // namespace fuseline

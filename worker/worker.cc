@@ -1,0 +1,198 @@
+#include "worker/worker.h"
+
+#include <algorithm>
+#include <deque>
+#include <thread>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "kernels/probe.h"
+#include "worker/lane.h"
+#include "worker/plan_cache.h"
+#include "worker/task_pool.h"
+
+namespace fuseline {
+namespace {
+
+absl::Status RunProbe(Device& device, const std::filesystem::path& kernel_cache) {
+  const Probe probe = MakeMatrixProbe();
+  PlanCache plans(device, kernel_cache);
+  ASSIGN_OR_RETURN(std::shared_ptr<LoadedPlan> plan, plans.Load(probe.graph, {}));
+  absl::Status verdict;
+  Batch batch(1);
+  batch[0] = {.graph = probe.graph, .outputs = {probe.expected.type}};
+  batch[0].done = [&](const absl::StatusOr<Outcome>& outcome) {
+    verdict = outcome.status();
+    if (outcome.ok() && outcome->outputs[0] != probe.expected.data) {
+      verdict = absl::InternalError("its product was wrong");
+    }
+  };
+  Lane lane(device);
+  lane.Start(std::move(batch), std::move(plan));
+  if (lane.busy()) lane.Finish();
+  return verdict;
+}
+
+class DeviceWorker final : public Worker {
+ public:
+  DeviceWorker(std::unique_ptr<Device> device, const DeviceOptions& options, BatchSource& source)
+      : device_(std::move(device)),
+        source_(source),
+        plans_(*device_, options.kernel_cache),
+        compilers_(std::max(4, static_cast<int>(std::thread::hardware_concurrency()))) {
+    // A CPU has no copy engines for a second lane to keep busy.
+    for (int i = 0; i < (info().is_gpu ? 2 : 1); ++i) lanes_.emplace_back(*device_);
+    thread_ = std::jthread([this] { Run(); });
+  }
+
+  ~DeviceWorker() override {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+  }
+
+  const DeviceInfo& info() const override { return device_->info; }
+  const DeviceCounters& counters() const override { return device_->counters; }
+
+  void Wake() override {
+    const absl::MutexLock lock(mutex_);
+    woken_ = true;
+  }
+
+  absl::Status Prepare(const std::shared_ptr<const Graph>& graph,
+                       const std::vector<TensorType>& inputs) override {
+    return plans_.Load(graph, inputs).status();
+  }
+
+ private:
+  struct Ready {
+    Batch batch;
+    std::shared_ptr<LoadedPlan> plan;
+  };
+
+  void Run() {
+    while (Sleep()) {
+      StartBatches();
+      for (absl::Time since = absl::Now(); std::ranges::any_of(lanes_, &Lane::busy);) {
+        FinishBatches();
+        const absl::Time now = absl::Now();
+        device_->counters.busy_nanoseconds += absl::ToInt64Nanoseconds(now - since);
+        since = now;
+        StartBatches();
+      }
+    }
+  }
+
+  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return woken_ || !ready_.empty() || (stopping_ && parked_.empty());
+  }
+
+  // Returns false once there will be no more work.
+  bool Sleep() {
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &DeviceWorker::HasNews));
+    return woken_ || !ready_.empty();
+  }
+
+  void StartBatches() {
+    for (Lane& lane : lanes_) {
+      while (!lane.busy()) {
+        std::optional<Ready> next = NextReady();
+        if (!next) return;
+        lane.Start(std::move(next->batch), std::move(next->plan));
+      }
+    }
+  }
+
+  // A GPU is polled, which sees the end of a batch tens of microseconds before a callback would and
+  // leaves this thread free to fill the other lane. On a CPU, polling would take a kernel's core.
+  void FinishBatches() {
+    for (Lane& lane : lanes_) {
+      if (lane.busy() && (lanes_.size() == 1 || lane.IsDone())) lane.Finish();
+    }
+  }
+
+  std::optional<Ready> NextReady() {
+    {
+      const absl::MutexLock lock(mutex_);
+      if (!ready_.empty()) {
+        Ready ready = std::move(ready_.front());
+        ready_.pop_front();
+        return ready;
+      }
+      if (!std::exchange(woken_, false)) return std::nullopt;
+    }
+    while (std::optional<Batch> batch = source_.Take()) {
+      PlanKey key = PlanKeyOf(*batch);
+      if (std::shared_ptr<LoadedPlan> plan = plans_.Find(key)) {
+        Wake();  // The source may have more.
+        return Ready{*std::move(batch), std::move(plan)};
+      }
+      Park(std::move(key), *std::move(batch));
+    }
+    return std::nullopt;
+  }
+
+  void Park(PlanKey key, Batch batch) {
+    const absl::MutexLock lock(mutex_);
+    std::vector<Batch>& waiting = parked_[key];
+    if (waiting.empty()) {
+      compilers_.Schedule([this, key = std::move(key), graph = batch[0].graph] {
+        Unpark(key, plans_.Load(graph, key.second));
+      });
+    }
+    waiting.push_back(std::move(batch));
+  }
+
+  void Unpark(const PlanKey& key, const absl::StatusOr<std::shared_ptr<LoadedPlan>>& plan) {
+    absl::ReleasableMutexLock lock(mutex_);
+    std::vector<Batch> batches = std::move(parked_.extract(key).mapped());
+    if (plan.ok()) {
+      for (Batch& batch : batches) ready_.push_back({std::move(batch), *plan});
+      return;
+    }
+    lock.Release();
+    for (Batch& batch : batches) FailBatch(std::move(batch), plan.status());
+  }
+
+  std::unique_ptr<Device> device_;
+  BatchSource& source_;
+  PlanCache plans_;
+  std::deque<Lane> lanes_;  // The worker's thread alone uses them.
+
+  absl::Mutex mutex_;
+  bool woken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::flat_hash_map<PlanKey, std::vector<Batch>> parked_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Ready> ready_ ABSL_GUARDED_BY(mutex_);
+
+  TaskPool compilers_;
+  std::jthread thread_;  // Last, so that it ends before anything that it uses.
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::unique_ptr<Worker>>> StartWorkers(const DeviceOptions& options,
+                                                                  BatchSource& source) {
+  ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, OpenDevices(options));
+  return Guarded([&]() -> absl::StatusOr<std::vector<std::unique_ptr<Worker>>> {
+    std::vector<std::unique_ptr<Worker>> workers;
+    for (std::unique_ptr<Device>& device : devices) {
+      if (device->info.target.loop == MainLoop::kHopper) {
+        if (const absl::Status probe = RunProbe(*device, options.kernel_cache); !probe.ok()) {
+          if (options.main_loop == MainLoop::kHopper) return probe;
+          LOG(WARNING) << device->info.name << " will run the portable loop, because the hopper "
+                       << "loop failed its check: " << probe.message();
+          device->info.target.loop = MainLoop::kPortable;
+          device->context = cl::Context(device->handle);  // A fault may have spoiled the old one.
+        }
+      }
+      workers.push_back(std::make_unique<DeviceWorker>(std::move(device), options, source));
+    }
+    return workers;
+  });
+}
+
+}  // namespace fuseline

@@ -1,0 +1,37 @@
+// One thread for each device, which takes batches and runs them.
+
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "graph/graph.h"
+#include "worker/device_info.h"
+#include "worker/job.h"
+
+namespace fuseline {
+
+// Thread-safe. A batch whose plan is not loaded yet waits aside while other threads compile it, and
+// the device goes on with other batches. The destructor answers every job that the worker took.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual const DeviceCounters& counters() const = 0;
+
+  // Tells the worker that its source may have a batch. An idle worker sleeps until then.
+  virtual void Wake() = 0;
+
+  // Loads the plan for these inputs ahead of any request. Blocks the caller, but not the device.
+  virtual absl::Status Prepare(const std::shared_ptr<const Graph>& graph,
+                               const std::vector<TensorType>& inputs) = 0;
+};
+
+// `source` must outlive the workers. Sets environment variables for the drivers, so call it before
+// starting other threads.
+absl::StatusOr<std::vector<std::unique_ptr<Worker>>> StartWorkers(const DeviceOptions& options,
+                                                                  BatchSource& source);
+
+}  // namespace fuseline
