@@ -9,13 +9,14 @@ add_library(fuseline_test_support STATIC support/reference/array.cc
 target_link_libraries(fuseline_test_support PUBLIC fuseline_client absl::log absl::check)
 target_compile_definitions(fuseline_test_support PRIVATE
                            FUSELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Under -Wpedantic, Clang finds fault with the annotations inside Abseil's CHECK.
+target_compile_options(fuseline_test_support PUBLIC -Wno-nullability-extension)
 
-if(TARGET fuseline_server)
-  file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cc support/rig.cc)
-  add_executable(fuseline-tests ${test_sources} support/operator_fixture.cc)
-  target_link_libraries(fuseline-tests PRIVATE fuseline_server fuseline_test_support
-                        GTest::gmock_main rapidcheck)
-  # Tables take far longer to optimise than to run.
-  target_compile_options(fuseline-tests PRIVATE -O0)
-  add_dependencies(fuseline-tests fuseline-server)
-endif()
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cc)
+add_executable(fuseline-tests ${test_sources} cases/tables.cc operators/random_graph.cc
+               support/operator_fixture.cc support/rig.cc)
+target_link_libraries(fuseline-tests PRIVATE fuseline_server fuseline_test_support
+                      GTest::gmock_main rapidcheck)
+# Tables take far longer to optimise than to run.
+target_compile_options(fuseline-tests PRIVATE -O0)
+add_dependencies(fuseline-tests fuseline-server)

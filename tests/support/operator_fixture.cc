@@ -34,6 +34,11 @@ void OperatorFixture::ExpectCorrect(v1::ExecuteRequest request, int64_t samples)
   });
 }
 
+void OperatorFixture::ExpectCorrectBothWays(const v1::ExecuteRequest& operation) {
+  ExpectCorrect(operation);
+  ExpectCorrect(WithConstantWeights(operation));
+}
+
 void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request) {
   Expect(std::move(request), [=, this](const v1::ExecuteRequest& sent) -> absl::Status {
     ASSIGN_OR_RETURN(const v1::ExecuteRequest call, Registered(sent));

@@ -7,7 +7,6 @@
 #include <functional>
 #include <future>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -30,6 +29,9 @@ class OperatorFixture : public testing::TestWithParam<bool> {
 
   // The response must agree with Reference(request, samples). A graph is registered first.
   void ExpectCorrect(v1::ExecuteRequest request, int64_t samples = 0);
+
+  // An operation as it is, and again with constant weights, which are packed ahead of time.
+  void ExpectCorrectBothWays(const v1::ExecuteRequest& operation);
 
   // As ExpectCorrect, and it must take at most this many kernels.
   void ExpectFused(int kernels, v1::ExecuteRequest request);
@@ -56,6 +58,8 @@ std::string MainLoopName(const testing::TestParamInfo<bool>& info);
 }  // namespace fuseline::test
 
 // Declares a suite for TEST_P whose tests end in /best and /portable.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are type names.
 #define FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(suite, fixture) \
   using suite = fixture;                                  \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Bool(), ::fuseline::test::MainLoopName)
+// NOLINTEND(bugprone-macro-parentheses)

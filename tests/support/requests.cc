@@ -18,18 +18,14 @@ v1::Node ParseOperator(std::string_view op, std::string_view attributes) {
   return node;
 }
 
-const google::protobuf::FieldDescriptor* OperatorField(const v1::Node& node) {
-  return v1::Node::descriptor()->FindFieldByNumber(node.op_case());
-}
-
 void SummarizeNode(std::string* out, const v1::Node& node) {
+  const auto* op = v1::Node::descriptor()->FindFieldByNumber(node.op_case());
   TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   printer.SetUseShortRepeatedPrimitives(true);
   std::string attributes;
-  CHECK(printer.PrintToString(v1::Node::GetReflection()->GetMessage(node, OperatorField(node)),
-                              &attributes));
-  absl::StrAppend(out, node.name(), node.name().empty() ? "" : " = ", OperatorOf(node), "(",
+  CHECK(printer.PrintToString(v1::Node::GetReflection()->GetMessage(node, op), &attributes));
+  absl::StrAppend(out, node.name(), node.name().empty() ? "" : " = ", op->name(), "(",
                   absl::StrJoin(node.inputs(), ", "), ") ", attributes);
 }
 
@@ -93,7 +89,11 @@ v1::ExecuteRequest WithConstantWeights(const v1::ExecuteRequest& operation) {
   return request;
 }
 
-std::string_view OperatorOf(const v1::Node& node) { return OperatorField(node)->name(); }
+std::string CastTo(ElementType element) {
+  return absl::StrCat("to: ", Traits(element.dtype).name, " scale: ", element.scale,
+                      " zero_point: ", element.zero_point,
+                      " fraction_bits: ", element.fraction_bits);
+}
 
 std::string Summarize(const v1::ExecuteRequest& request) {
   std::string text = absl::StrJoin(request.inputs(), ", ", SummarizeTensor) + " | ";

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fuseline/v1/service.pb.h"
+#include "graph/tensor.h"
 
 namespace fuseline::test {
 
@@ -32,8 +33,8 @@ v1::ExecuteRequest GraphRequest(GraphSpec spec);
 // An operation as a graph in which every operand after the first is a constant.
 v1::ExecuteRequest WithConstantWeights(const v1::ExecuteRequest& operation);
 
-// The name of a node's operator.
-std::string_view OperatorOf(const v1::Node& node);
+// The attributes of a cast to `element`.
+std::string CastTo(ElementType element);
 
 // The request on one line, with the elements of small tensors only.
 std::string Summarize(const v1::ExecuteRequest& request);

@@ -1,8 +1,10 @@
 #include "tests/support/verify.h"
 
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/substitute.h"
 #include "tests/support/reference.h"
 #include "tests/support/tensors.h"
 
@@ -12,10 +14,8 @@ namespace {
 constexpr int kElementsShown = 4;
 
 std::string PositionOf(int64_t index, Shape shape) {
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    const int64_t outer = index / *size;
-    *size = index % *size;
-    index = outer;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    index /= std::exchange(shape[axis], index % shape[axis]);
   }
   return ShapeToString(shape);
 }
@@ -25,12 +25,12 @@ std::string Difference(const Array& expected, const v1::Tensor& tensor, bool sam
   const TensorType type = {expected.element, expected.shape};
   const std::vector<double> values = ValuesOf(tensor);
   if (TypeOf(tensor) != type || values.size() != expected.elements.size()) {
-    return absl::StrFormat("is %s with %d elements, not %s", TypeOf(tensor).ToString(),
-                           values.size(), type.ToString());
+    return absl::Substitute("is $0 with $1 elements, not $2", TypeOf(tensor).ToString(),
+                            values.size(), type.ToString());
   }
   const int64_t unknown = std::ranges::count_if(expected.elements, &Interval::unknown);
   if (unknown > 0 && (!sampled || unknown == type.count())) {
-    return absl::StrFormat("has %d elements that the reference does not know", unknown);
+    return absl::Substitute("has $0 elements that the reference does not know", unknown);
   }
   int64_t wrong = 0;
   std::string shown;
@@ -41,8 +41,8 @@ std::string Difference(const Array& expected, const v1::Tensor& tensor, bool sam
                           values[i], expected[i].low, expected[i].high);
   }
   if (wrong == 0) return "";
-  return absl::StrFormat("%s is wrong in %d of %d elements:%s", type.ToString(), wrong,
-                         type.count() - unknown, shown);
+  return absl::Substitute("$0 is wrong in $1 of $2 elements:$3", type.ToString(), wrong,
+                          type.count() - unknown, shown);
 }
 
 }  // namespace
@@ -51,12 +51,12 @@ absl::Status Compare(const std::vector<Array>& expected, const v1::ExecuteRespon
                      bool sampled) {
   if (response.outputs_size() != std::ssize(expected)) {
     return absl::DataLossError(
-        absl::StrFormat("there are %d outputs, not %d", response.outputs_size(), expected.size()));
+        absl::Substitute("there are $0 outputs, not $1", response.outputs_size(), expected.size()));
   }
   for (int i = 0; const v1::Tensor& output : response.outputs()) {
     const std::string difference = Difference(expected[i++], output, sampled);
     if (difference.empty()) continue;
-    return absl::DataLossError(absl::StrFormat("output \"%s\" %s", output.name(), difference));
+    return absl::DataLossError(absl::Substitute("output \"$0\" $1", output.name(), difference));
   }
   return absl::OkStatus();
 }

@@ -54,8 +54,9 @@ Array ChannelsFirst(const Array& nhwc) { return Permute(nhwc, {0, 3, 1, 2}); }
 Shape BroadcastShape(const Shape& a, const Shape& b) {
   Shape result = a.size() < b.size() ? b : a;
   const Shape& shorter = a.size() < b.size() ? a : b;
-  std::transform(shorter.rbegin(), shorter.rend(), result.rbegin(), result.rbegin(),
-                 [](int64_t x, int64_t y) { return x == 1 ? y : x; });
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    if (shorter[i] != 1) result[result.size() - shorter.size() + i] = shorter[i];
+  }
   return result;
 }
 
