@@ -29,8 +29,10 @@ absl::Status Parse(const fs::path& path, std::string_view text, v1::Graph& graph
         "is not UTF-8 text; a graph file is protobuf JSON or text format, saved as UTF-8");
   }
   if (path.extension() == ".json" || absl::StripLeadingAsciiWhitespace(text).starts_with('{')) {
-    return google::protobuf::json::JsonStringToMessage(text, &graph,
-                                                       {.case_insensitive_enum_parsing = true});
+    // The legacy behaviour would read a null among a tensor's values as zero.
+    return google::protobuf::json::JsonStringToMessage(
+        text, &graph,
+        {.allow_legacy_nonconformant_behavior = false, .case_insensitive_enum_parsing = true});
   }
   return ParseText(text, graph);
 }

@@ -36,6 +36,14 @@ absl::Status CheckOutputFiles(const v1::ExecuteRequest& request,
   return absl::OkStatus();
 }
 
+// A registered graph's constants stay on the device, packed, and requests for it can be merged.
+absl::Status ReplaceGraphById(Client& client, v1::ExecuteRequest& request) {
+  if (!request.has_graph()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string graph_id, client.RegisterGraph(request.graph()));
+  request.set_graph_id(graph_id);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RunCommand(Client& client, const RequestArguments& arguments,
@@ -73,7 +81,8 @@ absl::Status ValidateCommand(Client& client, const RequestArguments& arguments) 
 }
 
 absl::Status ExplainCommand(Client& client, const RequestArguments& arguments) {
-  ASSIGN_OR_RETURN(const auto request, BuildRequest(arguments, Descriptions::kLeaveEmpty));
+  ASSIGN_OR_RETURN(auto request, BuildRequest(arguments, Descriptions::kLeaveEmpty));
+  RETURN_IF_ERROR(ReplaceGraphById(client, request));
   ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client.Explain(request));
   absl::PrintF("device:   %s\n", plan.device().name());
   absl::PrintF("batching: %s\n",
@@ -101,10 +110,7 @@ absl::Status DevicesCommand(Client& client) {
 absl::Status BenchCommand(Client& client, const RequestArguments& arguments,
                           const LoadOptions& options) {
   ASSIGN_OR_RETURN(auto request, BuildRequest(arguments, Descriptions::kFillRandomly));
-  if (request.has_graph()) {
-    ASSIGN_OR_RETURN(const std::string graph_id, client.RegisterGraph(request.graph()));
-    request.set_graph_id(graph_id);
-  }
+  RETURN_IF_ERROR(ReplaceGraphById(client, request));
   ASSIGN_OR_RETURN(const LoadResult result, RunLoad(client, request, options));
   absl::PrintF("%s", LoadReport(result));
   return result.status();
