@@ -1,0 +1,98 @@
+"""The real server and the real tool, as processes."""
+
+import itertools
+import json
+import re
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+DIGITS = ROOT / "demo" / "digits"
+PATIENCE_SECONDS = 120
+
+
+class Server:
+    """A context in which a server runs on loopback."""
+
+    def __init__(self, bin_dir, listen="127.0.0.1:0"):
+        self.command = [bin_dir / "fuseline-server", "--listen", listen, "--metrics", "127.0.0.1:0"]
+
+    def __enter__(self):
+        self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
+        with self.process.stdout as stdout:
+            line = stdout.readline()
+        ready = re.fullmatch(r"listening on (\S+), metrics on (\S+)\n", line)
+        assert ready, f"the server did not start: {line!r}"
+        self.address, self.metrics_address = ready.groups()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE_SECONDS) == 0
+
+    def answered(self):
+        """The number of requests that the server has timed."""
+        with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
+            text = page.read().decode()
+        counts = re.findall(r"^fuseline_request_duration_seconds_count\S* (\S+)", text, re.M)
+        return sum(map(float, counts))
+
+
+class Tool:
+    """Runs `fuseline` in a folder. An array argument is saved with NumPy, and a dict as JSON."""
+
+    def __init__(self, bin_dir, address, folder):
+        self.prefix = [bin_dir / "fuseline", "--server", address]
+        self.folder = folder
+        self.numbers = itertools.count()
+
+    def spell(self, argument):
+        if isinstance(argument, np.ndarray):
+            name = f"input{next(self.numbers)}.npy"
+            np.save(self.folder / name, argument)
+            return name
+        if isinstance(argument, dict):
+            (self.folder / "graph.json").write_text(json.dumps(argument))
+            return "graph.json"
+        return str(argument)
+
+    def start(self, *arguments):
+        command = self.prefix + [self.spell(argument) for argument in arguments]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, cwd=self.folder, stdout=pipe, stderr=pipe, text=True)
+
+    def call(self, *arguments, status):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate(timeout=PATIENCE_SECONDS)
+        assert process.returncode == status, stdout + stderr
+        return stdout, stderr
+
+    def prints(self, *arguments):
+        """The standard output of a call that must succeed."""
+        return self.call(*arguments, status=0)[0]
+
+    def refuses(self, *arguments, status=1):
+        """The standard error of a call that must fail."""
+        return self.call(*arguments, status=status)[1]
+
+    def run(self, *arguments):
+        """The one output of `fuseline run`, as NumPy reads it."""
+        self.prints("run", *arguments, "-o", "out.npy")
+        return np.load(self.folder / "out.npy")
+
+
+def sample(*shape, dtype=np.float32):
+    """Small integers, so that sums and products are exact in every type."""
+    low = 0 if dtype == np.uint8 else -4
+    return np.random.default_rng(shape).integers(low, 5, shape).astype(dtype)
+
+
+def settings(**keys):
+    return [word for key, value in keys.items() for word in ("--set", f"{key}={value}")]
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
