@@ -10,6 +10,13 @@
 
 INLINE uint shared_address(local const void* pointer) { return (uint)(size_t)pointer; }
 
+// Through a shuffle, so that the assembler knows that a branch on it does not divide the warp.
+INLINE uint warp_index(void) {
+  uint warp;
+  PTX("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(warp) : "r"((uint)get_local_id(0) / 32));
+  return warp;
+}
+
 INLINE void sync_warp(void) { PTX("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 // Orders ordinary accesses to shared memory with those of the copy engine and the tensor cores.

@@ -153,7 +153,8 @@ INLINE void consume(const Context* cx, Cursor cursor, local float4* tray, uint i
   FOR_TILES(tile) {
     REPEAT(block, kBlocks) REPEAT(i, TILE_N / 2) sums[block][i] = 0;
     Cursor previous = cursor;
-    NO_UNROLL for (uint k0 = 0; k0 < cx->arg.k; k0 += kDepth, advance(&cursor)) {
+    uint k0 = 0;
+    NO_UNROLL do {  // A path around the loop would make the assembler serialise the products.
       const uint a = stage_of(cursor) + first_row * kRowBytes, b = stage_of(cursor) + kBytesA;
       gate_wait(full_gate(cursor), cursor.parity);
       if (GATHER) fence_async();
@@ -168,7 +169,8 @@ INLINE void consume(const Context* cx, Cursor cursor, local float4* tray, uint i
       WGMMA_AWAIT_ALL_BUT(1);
       if (k0 > 0 && item % 32 == 0) gate_arrive(free_gate(previous));
       previous = cursor;
-    }
+      advance(&cursor);
+    } while ((k0 += kDepth) < cx->arg.k);
     WGMMA_AWAIT_ALL_BUT(0);
     REPEAT(block, kBlocks) WGMMA_RECEIVE(TILE_N, sums[block]);
     if (item % 32 == 0) gate_arrive(free_gate(previous));
@@ -199,7 +201,7 @@ KERNEL matrix_hopper(KERNEL_PARAMETERS) {
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  if (item >= kConsumerWarps * 32) {
+  if (warp_index() >= kConsumerWarps) {
     produce(cx, cursor, item - kConsumerWarps * 32);
   } else {
     consume(cx, cursor, trays[item / 32], item);
