@@ -59,7 +59,7 @@ class Client::Impl {
     if (!request.ok()) return finish(request.status());
 
     const Connection& connection = connections_[turn_++ % connections_.size()];
-    const Call call{method, *std::move(request), absl::Now() + timeout_};
+    const Rpc call{method, *std::move(request), absl::Now() + timeout_};
     connection.Start<Response>(
         call, [this, &connection, call, graph_id, finish = std::move(finish)](auto result) mutable {
           const std::optional<grpc::ByteBuffer> registration =
@@ -91,7 +91,7 @@ class Client::Impl {
   // lacks the graph.
   template <typename Response>
   static void RegisterAndRepeat(const Connection& connection, const grpc::ByteBuffer& registration,
-                                const Call& call, ResponseCallback<Response> done) {
+                                const Rpc& call, ResponseCallback<Response> done) {
     connection.Start<v1::RegisterGraphResponse>(
         {kRegisterGraph, registration, call.deadline},
         [&connection, call, done = std::move(done)](const auto& registered) mutable {

@@ -23,7 +23,7 @@ template <typename Response>
 using ResponseCallback = absl::AnyInvocable<void(absl::StatusOr<Response>)>;
 
 // A call of the Fuseline service. Copies share the request's bytes, so repeating a call is cheap.
-struct Call {
+struct Rpc {
   std::string_view method;
   grpc::ByteBuffer request;
   absl::Time deadline;
@@ -36,7 +36,7 @@ class Connection {
 
   // Returns at once; `done` runs on one of gRPC's threads.
   template <typename Response>
-  void Start(const Call& call, ResponseCallback<Response> done) const {
+  void Start(const Rpc& call, ResponseCallback<Response> done) const {
     struct State {
       std::unique_ptr<grpc::ClientContext> context = std::make_unique<grpc::ClientContext>();
       Response response;

@@ -10,3 +10,9 @@ protobuf_generate(TARGET fuseline_api PROTOS fuseline/v1/service.proto LANGUAGE 
 
 add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor)
+
+# For the server alone: a client's program may well link another copy.
+add_library(fuseline_health STATIC grpc/health/v1/health.proto)
+target_link_libraries(fuseline_health PUBLIC protobuf::libprotobuf)
+target_include_directories(fuseline_health SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+protobuf_generate(TARGET fuseline_health LANGUAGE cpp)

@@ -15,7 +15,7 @@ namespace {
 void AddFlags(CLI::App& app, ServerOptions& options) {
   DeviceOptions& devices = options.engine.devices;
   app.set_version_flag("--version", FUSELINE_VERSION);
-  app.option_defaults()->always_capture_default();
+  app.option_defaults()->always_capture_default()->take_last();
   app.add_option("--listen", options.listen, "Where to serve gRPC")->type_name("HOST:PORT");
   app.add_option("--metrics", options.metrics, "Where to serve /metrics")->type_name("HOST:PORT");
   app.add_option("--devices", devices.devices, "auto is every GPU, or else the CPU")

@@ -28,7 +28,8 @@ INLINE VEC(Total, RESULT_WIDTH)
   uint position = seat.begin;
   for (; position + (kChains - 1) * stride + kStep <= seat.end; position += kChains * stride) {
     VEC(Total, WIDTH) next[kChains];
-    REPEAT(i, kChains) next[i] = READ(position + i * stride, ALONG_ROW ? WIDTH : result_lanes(seat));
+    const int lanes = ALONG_ROW ? WIDTH : result_lanes(seat);
+    REPEAT(i, kChains) next[i] = READ(position + i * stride, lanes);
     REPEAT(i, kChains) chain[i] = COMBINE(chain[i], next[i]);
   }
   NO_UNROLL for (; position < seat.end; position += stride) {

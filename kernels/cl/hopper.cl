@@ -2,7 +2,7 @@
 // warpgroup products. Shared memory is addressed by 32-bit offsets throughout.
 
 // clang-format off
-#define PTX(...) __asm__ volatile(__VA_ARGS__)
+#define PTX __asm__ volatile
 
 // The driver declares sm_90 but assembles for sm_90a, so restating the target inside a kernel
 // unlocks wgmma and tensormap. This is undocumented: a worker proves it before relying on it.
@@ -54,9 +54,11 @@ INLINE void gate_wait(uint gate, uint parity) {
 
 // Copies from global memory, or writes zeros and reads nothing if not `valid`.
 INLINE void copy_16_bytes(uint to, global const void* from, bool valid) {
-  PTX("cp.async.ca.shared.global [%0], [%1], 16, %2;"
+  PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;"
       :: "r"(to), "l"((ulong)from), "r"(valid ? 16 : 0) : "memory");
 }
+
+INLINE void await_copies(void) { PTX("cp.async.wait_all;" ::: "memory"); }
 
 // A tensor map here holds no address. Its base is zero, and two outer axes with these strides spell
 // the matrix's address, so one map serves every buffer, batch and request of a given shape.

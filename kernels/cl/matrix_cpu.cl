@@ -13,6 +13,8 @@
 typedef VEC(Sum, WIDTH) Vector;
 enum { kPanelColumns = VECTORS * WIDTH };
 
+INLINE void put_run(Sum* to, VEC(Sum, A_WIDTH) run) { *(VEC(Sum, A_WIDTH)*)to = run; }
+
 INLINE void copy_strip(const Context* cx, Sum (*to)[DEPTH], uint batch, uint first_row, uint k0,
                        int depth) {
   Row rows[STRIP];
@@ -20,11 +22,11 @@ INLINE void copy_strip(const Context* cx, Sum (*to)[DEPTH], uint batch, uint fir
   int p = 0;
   for (; p + A_WIDTH <= depth; p += A_WIDTH) {
     const Column column = locate_column(cx, k0 + p);
-    REPEAT(i, STRIP) *(VEC(Sum, A_WIDTH)*)&to[i][p] = load_row(cx, rows[i], column, A_WIDTH);
+    REPEAT(i, STRIP) put_run(&to[i][p], load_row(cx, rows[i], column, A_WIDTH));
   }
   if (A_WIDTH == 1 || p == depth) return;
   NO_UNROLL for (int i = 0; i < STRIP; ++i) {
-    *(VEC(Sum, A_WIDTH)*)&to[i][p] = load_row(cx, rows[i], locate_column(cx, k0 + p), depth - p);
+    put_run(&to[i][p], load_row(cx, rows[i], locate_column(cx, k0 + p), depth - p));
   }
 }
 
@@ -48,8 +50,8 @@ KERNEL matrix_cpu(KERNEL_PARAMETERS) {
   const uint first_panel = take_digit(&batch, cx->arg.panel_blocks) * cx->arg.block_panels;
   const int rows = min(cx->arg.block_rows, cx->arg.m - first_row);
   const int panels = min(cx->arg.block_panels, all_panels - first_panel);
-  global const Vector* const b = (global const Vector*)packed_b(cx) +
-                                 ((size_t)batch * all_panels + first_panel) * k * VECTORS;
+  global const Vector* const b =
+      (global const Vector*)packed_b(cx) + ((size_t)batch * all_panels + first_panel) * k * VECTORS;
 
   Sum a[MAX_ROWS][DEPTH] __attribute__((aligned(64)));
   Vector sums[MAX_PANELS][MAX_ROWS][VECTORS];

@@ -17,9 +17,9 @@ enum {
   kStageBytes = (TILE_M + TILE_N) * kRowBytes,
   kWarpgroup = 128,
   kConsumerWarps = 8,
-  kBlocks = TILE_M / 128,      // Of 64 rows, for each consumer.
-  kTrayBytes = 16 * 64 * 4,    // Where a warp rearranges its sums for the epilogue.
-  kBand = 16,                  // Tiles go down bands of this many rows, to share operands in L2.
+  kBlocks = TILE_M / 128,    // Of 64 rows, for each consumer.
+  kTrayBytes = 16 * 64 * 4,  // Where a warp rearranges its sums for the epilogue.
+  kBand = 16,                // Tiles go down bands of this many rows, to share operands in L2.
 };
 
 // A place in the ring. Each stage has two gates: one opens when it is full, one when it is free.
@@ -98,7 +98,7 @@ INLINE void produce(const Context* cx, Cursor cursor, uint item) {
       gate_arrive_after_copies(full_gate(cursor));
     }
   }
-  PTX("cp.async.wait_all;" ::: "memory");
+  await_copies();
 }
 #else
 INLINE void produce(const Context* cx, Cursor cursor, uint item) {
@@ -134,7 +134,8 @@ INLINE void store_sums(const Context* cx, local float4* tray, const float* sums,
   sync_warp();
   REPEAT(j, 8) REPEAT(lower, 2) {
     local float4* const quad = quad_in_tray(tray, lane / 4 + lower * 8, j * 2 + lane % 4 / 2);
-    ((local float2*)quad)[lane % 2] = (float2)(sums[j * 4 + lower * 2], sums[j * 4 + lower * 2 + 1]);
+    ((local float2*)quad)[lane % 2] =
+        (float2)(sums[j * 4 + lower * 2], sums[j * 4 + lower * 2 + 1]);
   }
   sync_warp();
   REPEAT(pass, 4) {
@@ -154,7 +155,8 @@ INLINE void consume(const Context* cx, Cursor cursor, local float4* tray, uint i
     REPEAT(block, kBlocks) REPEAT(i, TILE_N / 2) sums[block][i] = 0;
     Cursor previous = cursor;
     uint k0 = 0;
-    NO_UNROLL do {  // A path around the loop would make the assembler serialise the products.
+    NO_UNROLL
+    do {  // A path around the loop would make the assembler serialise the products.
       const uint a = stage_of(cursor) + first_row * kRowBytes, b = stage_of(cursor) + kBytesA;
       gate_wait(full_gate(cursor), cursor.parity);
       if (GATHER) fence_async();

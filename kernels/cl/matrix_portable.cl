@@ -20,7 +20,7 @@ enum {
   kLineA = kDepth / A_WIDTH,
   kLineB = (B_ALONG_K ? kDepth : TILE_N) / B_WIDTH,
   kLinesB = B_ALONG_K ? TILE_N : kDepth,
-  kTurnsA = CEIL_DIV(TILE_M * kLineA, GROUP_SIZE),
+  kTurnsA = TILE_M * kLineA / GROUP_SIZE,
   kTurnsB = CEIL_DIV(kLinesB * kLineB, GROUP_SIZE),
 };
 
@@ -64,15 +64,14 @@ INLINE void share_slice(const Slice* slice, local Sum (*a)[TILE_M + kPadding],
                         local Sum (*b)[TILE_N + kPadding]) {
   REPEAT(turn, kTurnsA) {
     const uint2 at = place_in_a(turn);
-    if (TILE_M * kLineA % GROUP_SIZE != 0 && at.x >= TILE_M) continue;
     REPEAT(l, A_WIDTH) a[at.y + l][at.x] = slice->a[turn].lane[l];
   }
   REPEAT(turn, kTurnsB) {
     const uint2 at = place_in_b(turn);
-    if (kLinesB * kLineB % GROUP_SIZE != 0 && (at.x >= TILE_N || at.y >= kDepth)) continue;
-    if (B_ALONG_K) {
+    const bool in_slice = kLinesB * kLineB % GROUP_SIZE == 0 || (at.x < TILE_N && at.y < kDepth);
+    if (in_slice && B_ALONG_K) {
       REPEAT(l, B_WIDTH) b[at.y + l][at.x] = slice->b[turn].lane[l];
-    } else {
+    } else if (in_slice) {
       *(local VEC(Sum, B_WIDTH)*)&b[at.y][at.x] = slice->b[turn].all;
     }
   }
@@ -98,6 +97,7 @@ KERNEL matrix_portable(KERNEL_PARAMETERS) {
   Slice slice;
   load_slice(cx, &slice, rows, batch, first_column, 0);
   for (uint k0 = 0; k0 < cx->arg.k; k0 += kDepth) {
+    barrier(CLK_LOCAL_MEM_FENCE);
     share_slice(&slice, a, b);
     barrier(CLK_LOCAL_MEM_FENCE);
     load_slice(cx, &slice, rows, batch, first_column, k0 + kDepth);
@@ -110,14 +110,14 @@ KERNEL matrix_portable(KERNEL_PARAMETERS) {
         sum[i][r][j] = MULTIPLY_ADD(sum[i][r][j], (Quad)left[i].lane[r], right[j]);
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
   }
 
   REPEAT(i, BLOCKS) REPEAT(r, 4) REPEAT(j, BLOCKS) {
     const uint4 at = (uint4)(batch, first_row + my_row + i * (TILE_M / BLOCKS) + r,
                              first_column + my_column + j * (TILE_N / BLOCKS), 0);
-    if (at.y >= cx->arg.m || at.z >= cx->arg.n) continue;
-    const int lanes = RAGGED_N ? min(4u, cx->arg.n - at.z) : 4;
-    finish(cx, at, lanes, fetch(cx, at, lanes), sum[i][r][j]);
+    if (at.y < cx->arg.m && at.z < cx->arg.n) {
+      const int lanes = RAGGED_N ? min(4u, cx->arg.n - at.z) : 4;
+      finish(cx, at, lanes, fetch(cx, at, lanes), sum[i][r][j]);
+    }
   }
 }

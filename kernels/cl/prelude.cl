@@ -21,14 +21,14 @@
 
 // Run the body for those of `count` units that fall to this work-item, or to this work-group.
 #if GROUP_SIZE > 1
-#define FOR_UNITS(unit, count) \
+#define FOR_UNITS(unit, count)        \
   const uint unit = get_global_id(0); \
   if (unit < (count))
 #define FOR_GROUP_UNITS(unit, count) const uint unit = get_group_id(0);
 #else
-#define FOR_UNITS(unit, count)                                   \
-  const uint first_unit = get_group_id(0) * cx->arg.units_per_group;  \
-  const uint end_unit = min(count, first_unit + cx->arg.units_per_group);  \
+#define FOR_UNITS(unit, count)                                            \
+  const uint first_unit = get_group_id(0) * cx->arg.units_per_group;      \
+  const uint end_unit = min(count, first_unit + cx->arg.units_per_group); \
   for (uint unit = first_unit; unit < end_unit; ++unit)
 #define FOR_GROUP_UNITS FOR_UNITS
 #endif
@@ -64,14 +64,14 @@
 #define KEEP(T, W, value, lanes, fill) (IOTA(T, W) < (T)(lanes) ? (value) : (VEC(T, W))(fill))
 
 // F16 is a storage type: it is read as ushort and widened, which needs no extension.
-#define DEFINE_HALF(W, suffix)                                  \
-  INLINE VEC(float, W) widen##suffix(VEC(ushort, W) bits) {     \
-    return vload_half##suffix(0, (const half*)&bits);           \
-  }                                                             \
-  INLINE VEC(ushort, W) narrow##suffix(VEC(float, W) value) {   \
-    VEC(ushort, W) bits;                                        \
-    vstore_half##suffix##_rte(value, 0, (half*)&bits);          \
-    return bits;                                                \
+#define DEFINE_HALF(W, suffix)                                \
+  INLINE VEC(float, W) widen##suffix(VEC(ushort, W) bits) {   \
+    return vload_half##suffix(0, (const half*)&bits);         \
+  }                                                           \
+  INLINE VEC(ushort, W) narrow##suffix(VEC(float, W) value) { \
+    VEC(ushort, W) bits;                                      \
+    vstore_half##suffix##_rte(value, 0, (half*)&bits);        \
+    return bits;                                              \
   }
 DEFINE_HALF(1, )
 DEFINE_HALF(2, 2)
@@ -116,11 +116,40 @@ enum { kSame, kAligned, kAdjacent, kScattered };
 #define FOR_LANES(l, W, lanes) for (int l = 0; l < (lanes); ++l)
 #endif
 
+#define BYTES_16(T, W) \
+  union {              \
+    uint4 bytes;       \
+    VEC(T, W) all;     \
+  }
+
+// NVIDIA's compiler moves at most four elements at a time, however small they are.
+#ifdef __NV_CL_C_VERSION
+INLINE uint4 load_16_bytes(global const void* from) {
+  uint x, y, z, w;
+  __asm__ volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                   : "l"((ulong)from));
+  return (uint4)(x, y, z, w);
+}
+INLINE void store_16_bytes(global void* to, uint4 v) {
+  __asm__ volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                   :
+                   : "l"((ulong)to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+#else
+INLINE uint4 load_16_bytes(global const void* from) { return *(global const uint4*)from; }
+INLINE void store_16_bytes(global void* to, uint4 v) { *(global uint4*)to = v; }
+#endif
+
 #define DEFINE_READER(name, T, W, base, offset, step, pattern, regular)                  \
   INLINE VEC(T, W) name(const Context* cx, uint4 at, int lanes) {                        \
     typedef VEC(T, W) __attribute__((aligned(sizeof(T)))) Unaligned;                     \
     global const T* const data = (global const T*)(base);                                \
     if (pattern == kSame && (regular)) return (VEC(T, W))data[offset(cx, at)];           \
+    if (pattern == kAligned && lanes == W && sizeof(T) < 4 && sizeof(T) * W == 16) {     \
+      const BYTES_16(T, W) value = {load_16_bytes(data + offset(cx, at))};               \
+      return value.all;                                                                  \
+    }                                                                                    \
     if (pattern != kScattered && lanes == W && (regular)) {                              \
       if (pattern == kAligned) return *(global const VEC(T, W)*)(data + offset(cx, at)); \
       return *(global const Unaligned*)(data + offset(cx, at));                          \
@@ -130,16 +159,19 @@ enum { kSame, kAligned, kAdjacent, kScattered };
     return value.all;                                                                    \
   }
 
-#define DEFINE_WRITER(name, T, W, base, offset, step, pattern, regular)                  \
-  INLINE void name(const Context* cx, uint4 at, int lanes, VEC(T, W) all) {              \
-    typedef VEC(T, W) __attribute__((aligned(sizeof(T)))) Unaligned;                     \
-    global T* const data = (global T*)(base);                                            \
-    if (pattern == kAligned && lanes == W) {                                             \
-      *(global VEC(T, W)*)(data + offset(cx, at)) = all;                                 \
-    } else if (pattern == kAdjacent && lanes == W && (regular)) {                        \
-      *(global Unaligned*)(data + offset(cx, at)) = all;                                 \
-    } else {                                                                             \
-      const LANES(T, W) value = {all};                                                   \
-      FOR_LANES(l, W, lanes) data[offset(cx, at + (uint)l * step)] = value.lane[l];      \
-    }                                                                                    \
+#define DEFINE_WRITER(name, T, W, base, offset, step, pattern, regular)              \
+  INLINE void name(const Context* cx, uint4 at, int lanes, VEC(T, W) all) {          \
+    typedef VEC(T, W) __attribute__((aligned(sizeof(T)))) Unaligned;                 \
+    global T* const data = (global T*)(base);                                        \
+    if (pattern == kAligned && lanes == W && sizeof(T) < 4 && sizeof(T) * W == 16) { \
+      const BYTES_16(T, W) value = {.all = all};                                     \
+      store_16_bytes(data + offset(cx, at), value.bytes);                            \
+    } else if (pattern == kAligned && lanes == W) {                                  \
+      *(global VEC(T, W)*)(data + offset(cx, at)) = all;                             \
+    } else if (pattern == kAdjacent && lanes == W && (regular)) {                    \
+      *(global Unaligned*)(data + offset(cx, at)) = all;                             \
+    } else {                                                                         \
+      const LANES(T, W) value = {all};                                               \
+      FOR_LANES(l, W, lanes) data[offset(cx, at + (uint)l * step)] = value.lane[l];  \
+    }                                                                                \
   }

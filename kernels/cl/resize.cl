@@ -30,10 +30,10 @@ KERNEL resize(KERNEL_PARAMETERS) {
   FOR_UNITS(unit, cx->arg.units) {
     const uint4 at = locate_pixel(cx, unit);
     const int lanes = lanes_of(cx, at);
-    const Sample y = locate_sample(at.y, cx->arg.step_y, cx->arg.start_y, cx->arg.denominator_y,
-                                   cx->arg.last_y);
-    const Sample x = locate_sample(at.z, cx->arg.step_x, cx->arg.start_x, cx->arg.denominator_x,
-                                   cx->arg.last_x);
+    const Sample y =
+        locate_sample(at.y, cx->arg.step_y, cx->arg.start_y, cx->arg.denominator_y, cx->arg.last_y);
+    const Sample x =
+        locate_sample(at.z, cx->arg.step_x, cx->arg.start_x, cx->arg.denominator_x, cx->arg.last_x);
 #define PIXEL(row, column) load_x(cx, (uint4)(at.x, y.row, x.column, at.w), lanes)
     Vector value = PIXEL(before, before);
     if (BILINEAR) {
