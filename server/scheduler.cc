@@ -45,7 +45,7 @@ void Scheduler::Submit(Job job) {
 }
 
 Batch Scheduler::FillBatch(std::deque<Job>& queue, Batch& expired) const {
-  const absl::Time now = clock_.TimeNow();
+  const absl::Time now = now_();
   Batch batch;
   int64_t bytes = 0;
   for (; !queue.empty() && std::ssize(batch) < options_.max_batch_jobs; queue.pop_front()) {

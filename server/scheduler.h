@@ -4,15 +4,17 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/linked_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/clock_interface.h"
+#include "absl/time/clock.h"
 #include "worker/job.h"
 
 namespace fuseline {
@@ -34,8 +36,8 @@ struct SchedulerOptions {
 class Scheduler final : public BatchSource {
  public:
   explicit Scheduler(const SchedulerOptions& options = {},
-                     absl::Clock& clock = absl::Clock::GetRealClock())
-      : options_(options), clock_(clock) {}
+                     std::function<absl::Time()> now = absl::Now)
+      : options_(options), now_(std::move(now)) {}
 
   // A job that there is no room for is answered at once with RESOURCE_EXHAUSTED.
   void Submit(Job job);
@@ -53,7 +55,7 @@ class Scheduler final : public BatchSource {
   Batch FillBatch(std::deque<Job>& queue, Batch& expired) const;
 
   const SchedulerOptions options_;
-  absl::Clock& clock_;
+  const std::function<absl::Time()> now_;
   mutable absl::Mutex mutex_;
   absl::linked_hash_map<Key, std::deque<Job>> queues_ ABSL_GUARDED_BY(mutex_);  // Next turn first.
   int jobs_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -1,0 +1,177 @@
+// What plans cost, on devices that need not be here.
+
+#include "kernels/plan.h"
+
+#include <numeric>
+#include <random>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/index_map.h"
+#include "server/decode_graph.h"
+#include "tests/support/requests.h"
+#include "tests/support/tensors.h"
+
+namespace fuseline::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr Target kCpu = {MainLoop::kCpu, 8, 8};
+constexpr Target kPortable = {MainLoop::kPortable, 60};
+constexpr Target kHopper = {MainLoop::kHopper, 132, 1, 4352};
+
+absl::StatusOr<Plan> TryPlan(GraphSpec spec, const Target& target) {
+  const v1::ExecuteRequest request = GraphRequest(std::move(spec));
+  const std::shared_ptr<const Graph> graph = DecodeGraph(request.graph(), "").value();
+  std::vector<TensorType> inputs;
+  for (const v1::Tensor& input : request.inputs()) inputs.push_back(TypeOf(input));
+  return MakePlan(*graph, InferTypes(*graph, inputs).value(), target);
+}
+
+Plan PlanFor(GraphSpec spec, const Target& target) {
+  return TryPlan(std::move(spec), target).value();
+}
+
+std::vector<std::string> Kernels(const Plan& plan) {
+  std::vector<std::string> names;
+  names.reserve(plan.launches.size());
+  for (const Launch& launch : plan.launches) names.push_back(launch.kernel);
+  return names;
+}
+
+GraphSpec ResidualBlock(int64_t batch, int64_t side) {
+  return {.inputs = {{"x", Declared(kF16, {batch, side, side, 64})}},
+          .constants = {{"w", Filled(kF16, {64, 3, 3, 64}, 1)}, {"b", Filled(kF16, {64}, 1)}},
+          .nodes = {"c = conv2d(x, w, b) pad: [1, 1, 1, 1]", "s = add(c, x)", "y = relu(s)"}};
+}
+
+TEST(Plans, ConvolutionBiasAddAndReluAreOneKernelOnEveryMainLoop) {
+  EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kCpu)), ElementsAre("matrix_cpu"));
+  EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kPortable)), ElementsAre("matrix_portable"));
+  EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kHopper)), ElementsAre("matrix_hopper"));
+}
+
+TEST(Plans, HundredsOfShapesShareAFewPrograms) {
+  for (const Target& target : {kCpu, kPortable, kHopper}) {
+    std::set<std::string> sources;
+    for (int64_t batch = 1; batch <= 32; ++batch) {
+      for (const int64_t side : {7, 9, 14, 28, 33, 56}) {
+        sources.insert(PlanFor(ResidualBlock(batch, side), target).launches[0].source);
+      }
+    }
+    EXPECT_LE(sources.size(), 4) << NameOf(target.loop);
+  }
+}
+
+TEST(Plans, NeitherNamesNorNumbersReachTheSource) {
+  const auto source = [](const std::string& name, const std::string& bounds) {
+    return PlanFor({.inputs = {{name, Declared(kF32, {100})}},
+                    .nodes = {absl::StrCat("y = clamp(", name, ") ", bounds)}},
+                   kPortable)
+        .launches[0]
+        .source;
+  };
+  EXPECT_EQ(source("x", "min: 0 max: 6"), source("callers_text", "max: -3.5"));
+  EXPECT_THAT(source("callers_text", ""), Not(HasSubstr("callers_text")));
+}
+
+TEST(Plans, ConstantsArePackedAtLoadAndInputsAtEachRun) {
+  const std::vector<std::string> nodes = {"y = gemm(a, b)"};
+  const NamedTensors::value_type a = {"a", Declared(kF16, {50, 64})};
+  const NamedTensors::value_type b = {"b", Filled(kF16, {64, 33}, 1)};
+  EXPECT_THAT(Kernels(PlanFor({{a}, {b}, nodes}, kCpu)), ElementsAre("matrix_cpu"));
+  EXPECT_THAT(Kernels(PlanFor({{a}, {b}, nodes}, kHopper)), ElementsAre("matrix_hopper"));
+  EXPECT_THAT(Kernels(PlanFor({{a, b}, {}, nodes}, kCpu)), ElementsAre("pack", "matrix_cpu"));
+  EXPECT_THAT(Kernels(PlanFor({{a, b}, {}, nodes}, kHopper)), ElementsAre("pack", "matrix_hopper"));
+}
+
+TEST(Plans, UnusedNodesCostNothing) {
+  const Plan plan = PlanFor(
+      {.inputs = {{"x", Declared(kF32, {8, 8})}}, .nodes = {"unused = gemm(x, x)", "y = relu(x)"}},
+      kCpu);
+  EXPECT_THAT(Kernels(plan), ElementsAre("elementwise"));
+}
+
+TEST(Plans, ADeepChainReusesItsArena) {
+  GraphSpec spec = {.inputs = {{"n0", Declared(kF32, {256, 256})}}};
+  for (int i = 0; i < 50; ++i)
+    spec.nodes.push_back(absl::StrCat("n", i + 1, " = softmax(n", i, ")"));
+  EXPECT_EQ(PlanFor(spec, kPortable).arena_bytes, 2 * 256 * 256 * 4);
+}
+
+TEST(Plans, InPlaceTakesOverAnOperandThatIsNoLongerNeeded) {
+  GraphSpec spec = {.inputs = {{"a", Declared(kF32, {64})}, {"b", Declared(kF32, {64})}},
+                    .nodes = {"y = add(a, b) in_place: RHS"}};
+  Plan plan = PlanFor(spec, kCpu);
+  EXPECT_EQ(plan.outputs[0].offset, plan.inputs[1].offset);
+  EXPECT_EQ(plan.arena_bytes, 2 * 64 * 4);
+
+  spec.outputs = {"y", "b"};
+  plan = PlanFor(spec, kCpu);
+  EXPECT_NE(plan.outputs[0].offset, plan.inputs[1].offset);
+}
+
+TEST(Plans, ArgumentsStayWithinTheDevicesLimit) {
+  // Each operand broadcasts along other axes, so each needs sizes and strides of its own.
+  GraphSpec spec = {.inputs = {{"n0", Declared(kF32, Shape(8, 3))}}};
+  for (int i = 0; i < 100; ++i) {
+    Shape shape(8, 1);
+    for (int axis = 0; axis < 8; ++axis) shape[axis] += 2 * ((i + 70) >> axis & 1);
+    spec.inputs.emplace_back(absl::StrCat("x", i), Declared(kF32, shape));
+    spec.nodes.push_back(absl::StrCat("n", i + 1, " = add(n", i, ", x", i, ")"));
+  }
+  const Plan plan = PlanFor(spec, kPortable);
+  EXPECT_LT(plan.launches.size(), 25);
+  for (const Launch& launch : plan.launches) EXPECT_LE(8 + 4 * launch.arguments.size(), 1024);
+}
+
+TEST(Plans, ATemporaryPastTheLimitOnElementsIsRefused) {
+  const absl::StatusOr<Plan> plan =
+      TryPlan({.inputs = {{"a", Declared(kF16, {5, 1 << 28})}, {"b", Declared(kF16, {1 << 28, 2})}},
+               .nodes = {"y = gemm(a, b)"}},
+              kCpu);
+  EXPECT_EQ(plan.status().code(), absl::StatusCode::kResourceExhausted);
+}
+
+int64_t At(const IndexMap& map, int64_t index) {
+  for (const Layout& step : map.steps()) {
+    int64_t offset = 0;
+    for (size_t i = step.size(); i-- > 0; index /= step[i].size) {
+      offset += index % step[i].size * step[i].stride;
+    }
+    index = offset;
+  }
+  return index;
+}
+
+TEST(IndexMaps, ComposeAndInvertAsFunctionsDo) {
+  const std::vector<Shape> shapes = {{2, 3, 4, 3}, {6, 12}, {8, 9}, {4, 1, 18}, {3, 2, 3, 2, 2}};
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable on purpose.
+  const auto any_transpose = [&] {
+    const Shape& shape = shapes[random() % shapes.size()];
+    Shape axes(shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::ranges::shuffle(axes, random);
+    return IndexMap::Permute(shape, axes);
+  };
+  const IndexMap repeat = IndexMap::Broadcast({6, 1, 12}, {6, 5, 12});
+  for (int trial = 0; trial < 300; ++trial) {
+    const IndexMap first = any_transpose();
+    const IndexMap second = any_transpose();
+    const IndexMap both = first.Then(second);
+    const IndexMap repeated = repeat.Then(both);
+    ASSERT_TRUE(both.Then(both.Inverse()).is_identity());
+    ASSERT_FALSE(repeated.is_one_to_one());
+    for (int64_t i = 0; i < 360; ++i)
+      ASSERT_EQ(At(repeated, i), At(second, At(first, At(repeat, i))));
+  }
+}
+
+}  // namespace
+}  // namespace fuseline::test

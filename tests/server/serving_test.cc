@@ -1,0 +1,242 @@
+// The real server, as a caller and an operator see it.
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <future>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "graph/failure.h"
+#include "gtest/gtest.h"
+#include "tests/support/requests.h"
+#include "tests/support/server_process.h"
+#include "tests/support/tensors.h"
+#include "tests/support/verify.h"
+#include "worker/sha256.h"
+
+namespace fuseline::test {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StatusCode;
+using Reply = absl::StatusOr<v1::ExecuteResponse>;
+
+std::string Scrape(const ServerProcess& server) {
+  const std::string& address = server.metrics_address();
+  const sockaddr_in loopback = {.sin_family = AF_INET,
+                                .sin_port = htons(std::stoi(address.substr(address.find(':') + 1))),
+                                .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const int connection = socket(AF_INET, SOCK_STREAM, 0);
+  EXPECT_EQ(connect(connection, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback), 0);
+  constexpr std::string_view kRequest = "GET /metrics HTTP/1.0\r\n\r\n";
+  EXPECT_GT(write(connection, kRequest.data(), kRequest.size()), 0);
+  std::string page;
+  std::array<char, 4096> part{};
+  for (ssize_t n = 0; (n = read(connection, part.data(), part.size())) > 0;)
+    page.append(part.data(), n);
+  close(connection);
+  return page;
+}
+
+// The sum of the samples whose name and labels start with "fuseline_" and then `prefix`.
+double Metric(const ServerProcess& server, const std::string& prefix) {
+  double sum = 0;
+  const std::string page = Scrape(server);
+  for (const std::string_view line : absl::StrSplit(page, '\n')) {
+    if (!absl::StartsWith(line, "fuseline_" + prefix)) continue;
+    sum += std::stod(std::string(line.substr(line.rfind(' '))));
+  }
+  return sum;
+}
+
+std::future<Reply> Send(Client& client, const v1::ExecuteRequest& request) {
+  auto promise = std::make_shared<std::promise<Reply>>();
+  client.ExecuteAsync(request, [promise](Reply reply) { promise->set_value(std::move(reply)); });
+  return promise->get_future();
+}
+
+void ExpectRight(const v1::ExecuteRequest& request, const Reply& reply) {
+  ASSERT_TRUE(reply.ok()) << reply.status();
+  EXPECT_EQ(Verify(request, *reply), absl::OkStatus());
+}
+
+class Serving : public testing::Test {
+ protected:
+  void TearDown() override { fs::remove_all(empty_cache); }
+
+  static std::unique_ptr<ServerProcess> Start(const std::vector<std::string>& flags = {}) {
+    return ServerProcess::Start(flags).value();
+  }
+
+  // A dense layer. The weights are the same in each call.
+  v1::ExecuteRequest Layer(int64_t rows) {
+    return GraphRequest({.inputs = {{"x", random(kF32, {rows, 256})}},
+                         .constants = {{"w", RandomTensors(7)(kF32, {256, 256})}},
+                         .nodes = {"p = gemm(x, w)", "y = relu(p)"}});
+  }
+
+  static v1::ExecuteRequest ById(v1::ExecuteRequest request, const std::string& id) {
+    request.set_graph_id(id);
+    return request;
+  }
+
+  RandomTensors random;
+  const std::string empty_cache = absl::StrCat(testing::TempDir(), "fuseline-cache-", getpid());
+};
+
+TEST_F(Serving, AGraphIsNamedByItsSha256AndTakesAnyBatchSize) {
+  const auto server = Start();
+  Client& client = server->client();
+  const std::string id = Sha256(Layer(1).graph().SerializeAsString());
+  EXPECT_EQ(client.Execute(ById(Layer(1), id)).status().code(), StatusCode::kNotFound);
+  EXPECT_EQ(client.RegisterGraph(Layer(1).graph()).value(), id);
+  EXPECT_EQ(client.RegisterGraph(Layer(1).graph()).value(), id);
+  for (const int64_t rows : {1, 0, 3, 300}) {
+    const v1::ExecuteRequest request = Layer(rows);
+    ExpectRight(request, client.Execute(ById(request, id)));
+  }
+}
+
+TEST_F(Serving, NewBatchSizesCompileNothingAndKeepOneCopyOfTheWeights) {
+  const auto server = Start({"--kernel-cache", empty_cache});
+  const std::string id = server->client().RegisterGraph(Layer(1).graph()).value();
+  EXPECT_GE(Metric(*server, "device_memory_bytes"), 256 * 256 * 4);
+  ASSERT_TRUE(server->client().Execute(ById(Layer(1), id)).ok());
+  const double compiles = Metric(*server, "kernel_compiles_total");
+  const double memory = Metric(*server, "device_memory_bytes");
+  for (int64_t rows = 1; rows <= 40; ++rows) {
+    ASSERT_TRUE(server->client().Execute(ById(Layer(rows), id)).ok());
+  }
+  EXPECT_EQ(Metric(*server, "kernel_compiles_total"), compiles);
+  EXPECT_EQ(Metric(*server, "device_memory_bytes"), memory);
+}
+
+TEST_F(Serving, AGraphThatCanNeverRunIsRefusedAtRegistration) {
+  const v1::ExecuteRequest request =
+      GraphRequest({.inputs = {{"x", Declared(kS32, {1, 4})}}, .nodes = {"y = softmax(x)"}});
+  const absl::Status status = SharedServer(false).client().RegisterGraph(request.graph()).status();
+  EXPECT_EQ(GetFailure(status).value_or(Failure{}).reason, "unsupported_type");
+}
+
+TEST_F(Serving, ConcurrentCallsShareBatchesAndBadOnesDisturbNobody) {
+  const auto server = Start();
+  const std::string id = server->client().RegisterGraph(Layer(1).graph()).value();
+  std::vector<v1::ExecuteRequest> requests;
+  requests.reserve(60);
+  for (int i = 0; i < 60; ++i) requests.push_back(Layer(1 + i % 3));
+  std::vector<v1::ExecuteRequest> sent;
+  for (int i = 0; i < 1200; ++i) {
+    sent.push_back(ById(requests[i % 60], id));
+    if (i % 10 == 0) sent.back().mutable_inputs(0)->mutable_data()->pop_back();
+  }
+  std::vector<std::future<Reply>> replies;
+  replies.reserve(sent.size());
+  for (const v1::ExecuteRequest& request : sent) replies.push_back(Send(server->client(), request));
+  for (int i = 0; i < 1200; ++i) {
+    const Reply reply = replies[i].get();
+    EXPECT_EQ(reply.status().code(), i % 10 == 0 ? StatusCode::kInvalidArgument : StatusCode::kOk);
+    if (reply.ok() && i % 7 == 0) ExpectRight(requests[i % 60], reply);
+  }
+  EXPECT_EQ(Metric(*server, "batch_size_sum"), 1080);
+  EXPECT_LT(Metric(*server, "batch_size_count"), 1080);
+}
+
+TEST_F(Serving, AFailureReachesTheCallerAndTheMetricsWithItsReason) {
+  const auto server = Start();
+  const v1::ExecuteRequest request = GraphRequest(
+      {.inputs = {{"x", random(kF32, {2, 3})}}, .nodes = {"private_name = gemm(x, x)"}});
+  const absl::Status status = server->client().Execute(request).status();
+  EXPECT_EQ(server->client().Validate(request).status(), status);
+  const Failure failure = GetFailure(status).value_or(Failure{});
+  EXPECT_EQ(failure.node, "private_name");
+  EXPECT_EQ(failure.op, "gemm");
+  EXPECT_EQ(failure.reason, "shape_mismatch");
+  EXPECT_EQ(Metric(*server, R"(validation_failures_total{op="gemm",reason="shape_mismatch"})"), 2);
+  EXPECT_EQ(Metric(*server, R"(requests_total{code="INVALID_ARGUMENT",method="Execute"})"), 1);
+  EXPECT_THAT(Scrape(*server), testing::Not(testing::HasSubstr("private_name")));
+}
+
+TEST_F(Serving, MetricsCountWhatRan) {
+  const auto server = Start();
+  const v1::ExecuteRequest request = Operation("relu", {random(kF32, {100})});
+  for (int i = 0; i < 3; ++i) ExpectRight(request, server->client().Execute(request));
+  for (const std::string name :
+       {R"(requests_total{code="OK",method="Execute"})", "request_duration_seconds_count",
+        "queue_duration_seconds_count", "device_duration_seconds_count", "batch_size_count"}) {
+    EXPECT_EQ(Metric(*server, name), 3) << name;
+  }
+  EXPECT_EQ(Metric(*server, R"(cache_hits_total{cache="plan")"), 2);
+  EXPECT_GT(Metric(*server, "device_busy_seconds_total"), 0);
+  EXPECT_THAT(Scrape(*server), testing::HasSubstr("\nfuseline_queue_depth 0\n"));
+}
+
+TEST_F(Serving, ADeviceGoesOnWhileAnotherRequestCompiles) {
+  const auto server = Start({"--kernel-cache", empty_cache});
+  const v1::ExecuteRequest warm = Operation("relu", {random(kF32, {100})});
+  ASSERT_TRUE(server->client().Execute(warm).ok());
+  const v1::ExecuteRequest cold =
+      Operation("conv2d", {random(kF16, {1, 9, 9, 8}), random(kF16, {24, 3, 3, 8})});
+  std::future<Reply> compiling = Send(server->client(), cold);
+  int answered = 0;
+  while (compiling.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    ASSERT_TRUE(server->client().Execute(warm).ok());
+    ++answered;
+  }
+  ExpectRight(cold, compiling.get());
+  EXPECT_GT(answered, 10);
+}
+
+TEST_F(Serving, ProgramsOutlastTheProcessAndADamagedOneIsCompiledAgain) {
+  const v1::ExecuteRequest request = Operation("tanh", {random(kF32, {100})});
+  const auto compiles_of_a_new_server = [&] {
+    const auto server = Start({"--kernel-cache", empty_cache});
+    ExpectRight(request, server->client().Execute(request));
+    return Metric(*server, "kernel_compiles_total");
+  };
+  const double cold = compiles_of_a_new_server();
+  EXPECT_GT(cold, 0);
+  EXPECT_EQ(compiles_of_a_new_server(), 0);
+  for (const fs::directory_entry& file : fs::directory_iterator(empty_cache + "/programs")) {
+    fs::resize_file(file, file.file_size() / 2);
+  }
+  EXPECT_EQ(compiles_of_a_new_server(), cold);
+}
+
+TEST_F(Serving, TensorsOfTensOfMegabytesNeedNoSettings) {
+  const v1::Tensor bytes = random(kU8, {40 << 20});
+  const Reply reply = SharedServer(false).client().Execute(Operation("relu", {bytes}));
+  ASSERT_TRUE(reply.ok()) << reply.status();
+  EXPECT_TRUE(reply->outputs(0).data() == bytes.data());
+}
+
+TEST_F(Serving, ASecondServerOnTheSamePortDoesNotStart) {
+  const auto server = Start();
+  EXPECT_FALSE(ServerProcess::Start({"--listen", server->address()}).ok());
+  EXPECT_FALSE(ServerProcess::Start({"--metrics", server->metrics_address()}).ok());
+  EXPECT_EQ(server->Stop(), 0);
+}
+
+TEST_F(Serving, AChoiceOfDevicesThatAreNotThereIsRefused) {
+  const v1::ListDevicesResponse list = SharedServer(false).client().ListDevices().value();
+  const bool has_gpu = list.devices(0).kind() == "gpu";
+  EXPECT_EQ(ServerProcess::Start({"--devices", "gpu"}).ok(), has_gpu);
+  EXPECT_TRUE(ServerProcess::Start({"--devices", "0"}).ok());
+  EXPECT_FALSE(ServerProcess::Start({"--devices", "0,99"}).ok());
+}
+
+TEST_F(Serving, AHopperGpuPassesTheCheckOfItsMainLoop) {
+  const v1::Device device = SharedServer(false).client().ListDevices().value().devices(0);
+  if (!absl::StrContains(device.name(), "NVIDIA H")) GTEST_SKIP() << "on " << device.name();
+  EXPECT_EQ(device.main_loop(), "hopper");
+}
+
+}  // namespace
+}  // namespace fuseline::test
