@@ -74,7 +74,9 @@ absl::StatusOr<TensorType> Elementwise::Infer(Operands operands) const {
   return result;
 }
 
-bool Elementwise::KeepsRowsApart(Operands operands, const TensorType& result) {
+bool Elementwise::KeepsRowsApart(Operands operands, const TensorType& result) const {
+  // One row of a constant has the shape of a one-row result, but not that of a merged one.
+  if (in_place && !operands[*in_place].batched) return false;
   return std::ranges::all_of(
       operands, [&](const Operand& x) { return BroadcastKeepsRowsApart(x, result.rank()); });
 }

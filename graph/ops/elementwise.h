@@ -38,7 +38,7 @@ struct Elementwise {
   std::string_view name() const { return row->name; }
   Arity arity() const { return {row->operands, row->operands}; }
   absl::StatusOr<TensorType> Infer(Operands operands) const;
-  static bool KeepsRowsApart(Operands operands, const TensorType& result);
+  bool KeepsRowsApart(Operands operands, const TensorType& result) const;
 };
 
 struct Cast {

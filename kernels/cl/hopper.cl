@@ -53,9 +53,11 @@ INLINE void gate_wait(uint gate, uint parity) {
 }
 
 // Copies from global memory, or writes zeros and reads nothing if not `valid`.
-INLINE void copy_16_bytes(uint to, global const void* from, bool valid) {
-  PTX("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-      :: "r"(to), "l"((ulong)from), "r"(valid ? 16 : 0) : "memory");
+INLINE void copy_16_bytes(uint to, global const void* from, bool valid, bool keep_in_l1) {
+#define COPY(cache)                                          \
+  PTX("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
+      :: "r"(to), "l"((ulong)from), "r"(valid ? 16 : 0) : "memory")
+  if (keep_in_l1) COPY("ca"); else COPY("cg");
 }
 
 INLINE void await_copies(void) { PTX("cp.async.wait_all;" ::: "memory"); }
@@ -69,7 +71,8 @@ INLINE void acquire_map(global const uchar* map) {
   PTX("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" :: "l"((ulong)map) : "memory");
 }
 
-// Copies the map's box at (row, column) of `matrix`. Elements outside the matrix arrive as zeros.
+// Copies the map's box at (row, column) of `matrix`. Elements outside the matrix arrive as zeros,
+// but a box that lies wholly outside would fault on the map's base address.
 INLINE void copy_box(uint to, global const uchar* map, global const void* matrix, uint row,
                      uint column, uint gate) {
   const uint fine = (ulong)matrix % MAP_COARSE_STRIDE / MAP_FINE_STRIDE;

@@ -6,8 +6,9 @@
 // multiply half of the tile's rows. The producer runs on into the next tile while they store.
 //
 // The host includes hopper.cl, and rows_gather.cl with GATHER. It defines TILE_M, TILE_N, STAGES,
-// B_ALONG_K, RAGGED_N, for each operand its data, offset function and tensor map, the epilogue over
-// (batch, row, column) with 8 lanes, and the arguments m, n, k, tiles, row_tiles and column_tiles.
+// B_ALONG_K, RAGGED_N, FEW_CHANNELS (neighbouring windows share cache lines), for each operand its
+// data, offset function and tensor map, the epilogue over (batch, row, column) with 8 lanes, and
+// the arguments m, n, k, tiles, row_tiles and column_tiles.
 
 enum {
   kDepth = 64,
@@ -64,7 +65,9 @@ INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 origin, uint k0) 
     copy_box(to + kBytesA, b_map(cx), b, origin.z, k0, gate);
   } else {
     REPEAT(box, TILE_N / 64) {
-      copy_box(to + kBytesA + box * kBoxBytes, b_map(cx), b, k0, origin.z + box * 64, gate);
+      const uint column = origin.z + box * 64;  // Past the last, any will do: none is stored.
+      copy_box(to + kBytesA + box * kBoxBytes, b_map(cx), b, k0, column < cx->arg.n ? column : 0,
+               gate);
     }
   }
 }
@@ -93,7 +96,7 @@ INLINE void produce(const Context* cx, Cursor cursor, uint item) {
       if (item == 0) copy_slice(cx, cursor, origin, k0);
       REPEAT(i, kRows) {
         copy_16_bytes(stage_of(cursor) + place + i * 16 * kRowBytes, image + (offsets[i] + offset),
-                      in_k & in_image(cx, rows[i] + column));
+                      in_k & in_image(cx, rows[i] + column), FEW_CHANNELS);
       }
       gate_arrive_after_copies(full_gate(cursor));
     }

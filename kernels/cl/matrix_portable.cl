@@ -62,9 +62,10 @@ INLINE void load_slice(const Context* cx, Slice* slice, const Row* rows, uint ba
 
 INLINE void share_slice(const Slice* slice, local Sum (*a)[TILE_M + kPadding],
                         local Sum (*b)[TILE_N + kPadding]) {
-  REPEAT(turn, kTurnsA) {
-    const uint2 at = place_in_a(turn);
-    REPEAT(l, A_WIDTH) a[at.y + l][at.x] = slice->a[turn].lane[l];
+  const uint2 first = place_in_a(0);
+  REPEAT(i, kTurnsA * A_WIDTH) {
+    const int turn = i / A_WIDTH, l = i % A_WIDTH;
+    a[first.y + l][first.x + turn * (GROUP_SIZE / kLineA)] = slice->a[turn].lane[l];
   }
   REPEAT(turn, kTurnsB) {
     const uint2 at = place_in_b(turn);

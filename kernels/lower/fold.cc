@@ -177,7 +177,10 @@ void LowerNormalization(const Fold& first, const Fold& second, Rows rows, const 
     const Expression earlier = FoldAside(first, rows, draft);
     const Expression elements = Epilogue{{}, {second.elements}}.Given({earlier}).values[0];
     const Expression later = FoldAside({second.monoid, elements}, rows, draft);
-    LowerElementwise(epilogue.Given({earlier, later}), rows.count * rows.length, draft);
+    const IndexMap as_in_memory =
+        teams.along_row ? IndexMap() : IndexMap::Permute({rows.count, rows.length}, {1, 0});
+    LowerElementwise(epilogue.Given({earlier, later}).Remapped(as_in_memory),
+                     rows.count * rows.length, draft);
     return;
   }
   KernelWriter writer(draft);

@@ -67,9 +67,10 @@ void MatrixProduct::DefineIn(int width, KernelWriter& writer) const {
   const CType sum = b.value->type;
   writer.Define("Sum", NameOf(sum));
   if (fraction_bits > 0) {
-    writer.Define("FRACTION_BITS", fraction_bits);
+    writer.Signed("rounding", 1 << (fraction_bits - 1));
+    writer.Signed("fraction_bits", fraction_bits);
     writer.Define("MULTIPLY_ADD(sum, a, b)",
-                  "add_sat(sum, (a * b + (Sum)(1 << (FRACTION_BITS - 1))) >> (Sum)FRACTION_BITS)");
+                  "add_sat(sum, (a * b + (Sum)cx->arg.rounding) >> (Sum)cx->arg.fraction_bits)");
   } else {
     writer.Define("MULTIPLY_ADD(sum, a, b)", "(a * b + sum)");
   }

@@ -90,6 +90,7 @@ void DefineOperand(std::string_view name, const Matrices& matrices, int box_rows
   const Access& load = *matrices.value->access();
   writer.Data(absl::StrCat(name, "_data"), load.buffer);
   if (matrices.gather) {
+    writer.DefineFlag("FEW_CHANNELS", matrices.gather->channels < kDepth);
     matrices.DefineRows(kPiece, /*whole=*/true, writer);
     writer.Offset("a_offset", load.map, matrices.gather->sliding.image.ToShape(ImageLayout::kNhwc));
     return;
