@@ -3,6 +3,7 @@
 #   make build         build/bin/fuseline-server and build/bin/fuseline
 #   make demo          classify handwritten digits on a server of its own, then load it
 #   make test          build everything and run the tests
+#   make oclgrind      run the kernels in a simulator that finds stray accesses and races
 #   make lint          check formatting, and run the linters
 #   make format        reformat the sources
 #   make gpu-archive   pack the programs, tests and benchmarks for a GPU host
@@ -18,7 +19,7 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_COMPILERCHECK := %compiler% --version
 
-.PHONY: build all demo test lint format gpu-archive env
+.PHONY: build all demo test oclgrind lint format gpu-archive env
 .NOTPARALLEL:
 
 build: $(BUILD)/build.ninja
@@ -32,8 +33,13 @@ demo: $(BUILD)/build.ninja
 	$(BIN)/fuseline-demo
 
 test: all
-	$(BIN)/fuseline-tests
+	tools/test-shards $(BIN)/fuseline-tests
 	pytest --bin-dir=$(BIN) tests/tool
+
+# oclgrind reports to its log, and exits with the tests' own status.
+oclgrind: all
+	oclgrind --data-races --log $(BUILD)/oclgrind.log $(BIN)/fuseline-tests --gtest_filter='SmallShapes*'
+	! grep . $(BUILD)/oclgrind.log
 
 lint: all
 	clang-format --dry-run --Werror $(SOURCES)

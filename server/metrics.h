@@ -1,4 +1,4 @@
-// What the server reports to Prometheus. docs/api.md lists the metrics.
+// What the server reports to Prometheus. docs/server.md lists the metrics.
 
 #pragma once
 

@@ -79,6 +79,13 @@ DEFINE_HALF(4, 4)
 DEFINE_HALF(8, 8)
 DEFINE_HALF(16, 16)
 
+// Becomes the processor's own instruction, where a driver's add_sat may take a dozen.
+#if __clang_major__ >= 15 && !defined(__NV_CL_C_VERSION)
+#define ADD_SATURATED __builtin_elementwise_add_sat
+#else
+#define ADD_SATURATED add_sat
+#endif
+
 // Division. Sizes are arguments, so that a new shape needs no new program; the host prepares each
 // divisor for a multiplication and a shift. Exact for dividends below 2^31.
 

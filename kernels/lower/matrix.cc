@@ -68,9 +68,9 @@ void MatrixProduct::DefineIn(int width, KernelWriter& writer) const {
   writer.Define("Sum", NameOf(sum));
   if (fraction_bits > 0) {
     writer.Signed("rounding", 1 << (fraction_bits - 1));
-    writer.Signed("fraction_bits", fraction_bits);
+    writer.Signed("point", fraction_bits);
     writer.Define("MULTIPLY_ADD(sum, a, b)",
-                  "add_sat(sum, (a * b + (Sum)cx->arg.rounding) >> (Sum)cx->arg.fraction_bits)");
+                  "ADD_SATURATED(sum, (a * b + (Sum)cx->arg.rounding) >> (Sum)cx->arg.point)");
   } else {
     writer.Define("MULTIPLY_ADD(sum, a, b)", "(a * b + sum)");
   }
