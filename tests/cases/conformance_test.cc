@@ -93,11 +93,18 @@ TEST_P(Conformance, FixedPointGemmIsExactOnInputsThatStayInRange) {
   for (const Case& c : ReadTable("gemm").cases) {
     const auto& [element, a] = c.operands[0];
     if (element.type_class() != TypeClass::kFixedPoint) continue;
-    // K products of codes up to `most` sum to about sqrt(K) * most^2 / 3, before the shift.
+    // Rounding halves upward adds 2^-(p+1) for each product, so long sums must be sparse. The
+    // products themselves, of codes up to `most`, sum to about sqrt(terms) * most^2 / 3 / 2^p.
     const double room = std::floor(c.fill.high / 8);
-    const double most =
-        std::floor(std::sqrt(std::ldexp(3 * room / std::sqrt(a[1]), element.fraction_bits)));
+    const double one = std::ldexp(1, element.fraction_bits);
+    const int64_t gap = std::ceil(a[1] / (2 * one * room));
+    const double most = std::floor(std::sqrt(3 * room * one / std::sqrt(CeilDiv(a[1], gap))));
     v1::ExecuteRequest request = RandomRequest(c, Range{-most, most});
+    std::vector<double> sparse = ValuesOf(request.inputs(0));
+    for (size_t i = 0; i < sparse.size(); ++i) {
+      if (i % gap != 0) sparse[i] = 0;
+    }
+    *request.mutable_inputs(0) = FromValues(element, a, sparse);
     *request.mutable_inputs(2) = random(element, c.operands[2].shape, Range{-room, room});
     ExpectCorrectInRange(std::move(request));
   }

@@ -29,24 +29,27 @@ TEST_P(Fusion, EveryProducerTakesAnEpilogue) {
     Shape x;
     Shape weights;
     Shape gain;
+    int packs = 0;
   };
   const std::vector<Row> rows = {
       {"p = gemm(x, w) alpha: 0.25", {72, 64}, {64, 40}, {72, 1}},
       {"p = matmul(x, w)", {1, 64}, {64, 40}, {40}},
       {"p = conv2d(x, w) groups: 16", {2, 7, 7, 16}, {16, 3, 3, 1}, {16}},
-      {"p = locally_connected(x, w)", {2, 3, 5, 5}, {9, 8, 3, 3, 3}, {8, 1, 1}},
+      {"p = locally_connected(x, w)", {2, 3, 5, 5}, {9, 8, 3, 3, 3}, {8, 1, 1}, 1},
       {"p = pool2d(x) size: [2, 2] stride: [2, 2]", {2, 8, 8, 5}, {}, {4, 1, 5}},
       {"p = reduce(x) op: MEAN axes: 1", {30, 50}, {}, {30}},
       {"p = reduce(x) op: MAX axes: 0 keep_dims: true", {30, 50}, {}, {50}},
   };
-  for (const auto& [producer, x, weights, gain] : rows) {
+  for (const auto& [producer, x, weights, gain, packs] : rows) {
     for (const auto& [type, cast] :
          {std::pair{kF32, "y = cast(t) to: F16"}, {kF16, "y = cast(t) to: F32"}}) {
-      ExpectFused(1, GraphRequest({
-                         .inputs = {{"x", random(type, x)}},
-                         .constants = {{"w", random(type, weights)}, {"gain", random(type, gain)}},
-                         .nodes = {producer, "scaled = mul(p, gain)", "t = tanh(scaled)", cast},
-                     }));
+      ExpectFused(1,
+                  GraphRequest({
+                      .inputs = {{"x", random(type, x)}},
+                      .constants = {{"w", random(type, weights)}, {"gain", random(type, gain)}},
+                      .nodes = {producer, "scaled = mul(p, gain)", "t = tanh(scaled)", cast},
+                  }),
+                  packs);
     }
   }
 }

@@ -39,14 +39,17 @@ void OperatorFixture::ExpectCorrectBothWays(const v1::ExecuteRequest& operation)
   ExpectCorrect(WithConstantWeights(operation));
 }
 
-void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request) {
+void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request, int packs) {
   Expect(std::move(request), [=, this](const v1::ExecuteRequest& sent) -> absl::Status {
     ASSIGN_OR_RETURN(const v1::ExecuteRequest call, Registered(sent));
     ASSIGN_OR_RETURN(const v1::ExecuteResponse response, client_.Execute(call));
     RETURN_IF_ERROR(Verify(sent, response));
     ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client_.Explain(call));
     const int launched = response.stats().kernels();
-    if (launched <= kernels && launched == plan.kernels_size()) return absl::OkStatus();
+    const int packing =
+        std::ranges::count(plan.kernels(), "pack", &v1::ExplainResponse::Kernel::name);
+    if (launched <= kernels + std::min(packs, packing) && launched == plan.kernels_size())
+      return absl::OkStatus();
     return absl::InternalError(absl::StrCat("launched ", launched, " kernels where ", kernels,
                                             " suffice, and planned ",
                                             absl::StrJoin(plan.kernels(), ", ", DescribeKernel)));

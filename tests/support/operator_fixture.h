@@ -33,8 +33,9 @@ class OperatorFixture : public testing::TestWithParam<bool> {
   // An operation as it is, and again with constant weights, which are packed ahead of time.
   void ExpectCorrectBothWays(const v1::ExecuteRequest& operation);
 
-  // As ExpectCorrect, and it must take at most this many kernels.
-  void ExpectFused(int kernels, v1::ExecuteRequest request);
+  // As ExpectCorrect, and it must take at most this many kernels, and this many more that only pack
+  // an operand.
+  void ExpectFused(int kernels, v1::ExecuteRequest request, int packs = 0);
 
   // The only output must be exactly `values`, and the reference must allow them.
   void ExpectValues(v1::ExecuteRequest request, std::vector<double> values);

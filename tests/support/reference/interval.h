@@ -2,7 +2,7 @@
 //
 // Rounding is monotonic, so it maps an interval's ends to the new ends. A result that IEEE 754 or
 // integer arithmetic fixes therefore stays a single number, and a quantized code has two values
-// only near a tie. Sums, whose order is free, and exp and tanh add a margin.
+// only near a tie. Sums and products, whose order is free, and exp and tanh add a margin.
 
 #pragma once
 

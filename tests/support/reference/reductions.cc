@@ -56,7 +56,11 @@ Interval FoldNumbers(Op op, ElementType element, Row row) {
     if (op == v1::Reduce::PROD) product = product * x;
     sum.AddProduct(x, op == v1::Reduce::SUM_SQUARE ? x : Interval::Exactly(1));
   }
-  if (op == v1::Reduce::PROD) return product.Widened(RoundingOver(sum.count()), kUnderflow);
+  if (op == v1::Reduce::PROD) {
+    // How a quantized product avoids overflow is left open, so the code on either side is right.
+    return product.Widened(RoundingOver(sum.count()),
+                           std::max<double>(kUnderflow, element.scale / 2));
+  }
   if (op == v1::Reduce::MEAN) return (1.0 / sum.count() * sum.Rounded()).Widened(3 * kEpsilon);
   return sum.Rounded();
 }
