@@ -24,7 +24,7 @@ void ExpectOfRandomGraphs(uint64_t seed,
   const char* params = secure_getenv("RC_PARAMS");
   const rc::detail::Configuration config = rc::detail::configFromString(
       params != nullptr ? params : "", {.testParams = {.seed = seed, .maxSuccess = 10}});
-  const rc::detail::TestResult result = rc::detail::checkTestable(
+  rc::detail::TestResult result = rc::detail::checkTestable(
       [&] {
         const v1::ExecuteRequest request = RandomGraphRequest([](int count) {
           return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, count));
@@ -33,6 +33,10 @@ void ExpectOfRandomGraphs(uint64_t seed,
         if (!status.ok()) RC_FAIL(absl::StrCat(Summarize(request), "\n", status.ToString()));
       },
       rc::detail::TestMetadata{}, config.testParams);
+  // The failure shows the graph, which says more than the hundreds of numbers that chose it.
+  if (result.is<rc::detail::FailureResult>()) {
+    result.get<rc::detail::FailureResult>().counterExample.clear();
+  }
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << report.str();
