@@ -35,7 +35,7 @@ class Fuser {
     }
     Fusion fusion;
     for (const ValueId id : graph_.outputs) fusion.outputs.push_back(OutputBuffer(id));
-    for (FusedKernel& kernel : kernels_) {
+    for (const FusedKernel& kernel : kernels_) {
       for (const Access& load : LoadsOf(kernel.operands)) states_[load.buffer].stored = true;
     }
     for (size_t k = 0; k < kernels_.size(); ++k) AddStores(kernels_[k], placed_[k]);

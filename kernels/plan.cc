@@ -19,14 +19,17 @@ void LowerKernel(const FusedKernel& kernel, const Graph& graph, const ValueTypes
     draft.steps.back().in_place = kernel.in_place;
     return;
   }
-  const Node& node = *graph.values[*kernel.anchor].node();
-  Site site = {kernel.operands, {}, types[*kernel.anchor], kernel.epilogue};
+  const ValueId anchor = *kernel.anchor;
+  const Node& node = *graph.values[anchor].node();
+  Site site = {kernel.operands, {}, types[anchor], kernel.epilogue};
   for (const ValueId operand : node.operands) site.types.push_back(types[operand]);
+  const size_t first = draft.steps.size();
   std::visit(
       [&]<typename Op>(const Op& op) {
         if constexpr (HasMainLoop(Op::kFusion)) Lower(op, site, draft);
       },
       node.op);
+  for (Step& step : absl::MakeSpan(draft.steps).subspan(first)) step.launch.nodes = {anchor};
 }
 
 Draft MakeDraft(const Fusion& fusion, const Graph& graph, const ValueTypes& types,
@@ -39,13 +42,8 @@ Draft MakeDraft(const Fusion& fusion, const Graph& graph, const ValueTypes& type
     if (graph.values[id].constant() != nullptr) draft.AddBuffer(types[id].bytes());
   }
   for (const FusedKernel& kernel : fusion.kernels) {
-    const size_t first = draft.steps.size();
     LowerKernel(kernel, graph, types, draft);
-    for (size_t s = first; s < draft.steps.size(); ++s) {
-      const bool is_last = s + 1 == draft.steps.size();
-      draft.steps[s].launch.nodes =
-          is_last || !kernel.anchor ? kernel.nodes : std::vector{*kernel.anchor};
-    }
+    draft.steps.back().launch.nodes = kernel.nodes;
   }
   return draft;
 }

@@ -166,7 +166,7 @@ absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& registry,
                                 bool needs_elements) {
   Call call;
-  const absl::Status status = Decode(request, registry, needs_elements, call);
+  absl::Status status = Decode(request, registry, needs_elements, call);
   if (status.ok()) return call;
   // Whatever is wrong with a lone operation is that operation's fault.
   const std::optional<Failure> failure = GetFailure(status);

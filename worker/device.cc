@@ -42,13 +42,13 @@ bool IsCpu(const cl::Device& device) {
 std::vector<cl::Device> ListDevices() {
   cl_uint count = 0;
   if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
-  std::vector<cl::Platform> platforms;
+  cl::vector<cl::Platform> platforms;
   cl::Platform::get(&platforms);
   std::vector<cl::Device> gpus;
   std::vector<cl::Device> cpus;
   for (const cl::Platform& platform : platforms) {
     if (clGetDeviceIDs(platform(), CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
-    std::vector<cl::Device> devices;
+    cl::vector<cl::Device> devices;
     platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
     const bool want_cpus = cpus.empty();
     for (const cl::Device& device : devices) {

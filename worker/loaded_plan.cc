@@ -1,6 +1,5 @@
 #include "worker/loaded_plan.h"
 
-#include <optional>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -69,18 +68,18 @@ class PlanLoader::Loading {
       const absl::MutexLock lock(loader_.mutex_);
       if (SharedBuffer known = loader_.residents_[key].lock()) return known;
     }
-    const auto buffer = std::make_shared<const DeviceBuffer>(loader_.device_, resident.bytes);
-    if (!queue_) queue_ = loader_.device_.NewQueue();
+    SharedBuffer buffer = std::make_shared<const DeviceBuffer>(loader_.device_, resident.bytes);
+    if (queue_() == nullptr) queue_ = loader_.device_.NewQueue();
     if (const auto* launch = std::get_if<Launch>(&resident.content)) {
       std::vector<SharedBuffer> sources;
       ASSIGN_OR_RETURN(cl::Kernel kernel, Bind(*launch, sources));
-      EnqueueLaunch(*queue_, kernel, *launch, buffer->handle(), 1);
-      queue_->finish();
+      EnqueueLaunch(queue_, kernel, *launch, buffer->handle(), 1);
+      queue_.finish();
     } else if (resident.bytes > 0) {
       const Tensor& constant = *graph_.values[std::get<ValueId>(resident.content)].constant();
-      queue_->enqueueWriteBuffer(buffer->handle(), CL_FALSE, 0, resident.bytes,
-                                 constant.data.data());
-      queue_->finish();
+      queue_.enqueueWriteBuffer(buffer->handle(), CL_FALSE, 0, resident.bytes,
+                                constant.data.data());
+      queue_.finish();
     }
     // Another thread may have filled the same one meanwhile; all must settle on one copy.
     const absl::MutexLock lock(loader_.mutex_);
@@ -93,7 +92,7 @@ class PlanLoader::Loading {
   PlanLoader& loader_;
   const Graph& graph_;
   const Plan& plan_;
-  std::optional<cl::CommandQueue> queue_;
+  cl::CommandQueue queue_;  // Made when first needed.
 };
 
 absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan) {

@@ -47,8 +47,8 @@ absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source) {
 absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& key, const std::string& source) {
   if (const std::optional<std::string> binary = disk_.Read(key)) {
     absl::StatusOr<cl::Program> program = Guarded([&]() -> absl::StatusOr<cl::Program> {
-      const cl::Program loaded(device_.context, {device_.handle},
-                               cl::Program::Binaries{{binary->begin(), binary->end()}});
+      cl::Program loaded(device_.context, {device_.handle},
+                         cl::Program::Binaries{{binary->begin(), binary->end()}});
       loaded.build(options_.c_str());
       return loaded;
     });
@@ -57,7 +57,7 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& key, const st
       return program;
     }
   }
-  const cl::Program program(device_.context, source);
+  cl::Program program(device_.context, source);
   ++device_.counters.compiles;
   try {
     program.build(options_.c_str());

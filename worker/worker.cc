@@ -181,7 +181,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Worker>>> StartWorkers(const DeviceOp
     std::vector<std::unique_ptr<Worker>> workers;
     for (std::unique_ptr<Device>& device : devices) {
       if (device->info.target.loop == MainLoop::kHopper) {
-        if (const absl::Status probe = RunProbe(*device, options.kernel_cache); !probe.ok()) {
+        if (absl::Status probe = RunProbe(*device, options.kernel_cache); !probe.ok()) {
           if (options.main_loop == MainLoop::kHopper) return probe;
           LOG(WARNING) << device->info.name << " will run the portable loop, because the hopper "
                        << "loop failed its check: " << probe.message();

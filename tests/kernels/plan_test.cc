@@ -122,7 +122,7 @@ TEST(Plans, ArgumentsStayWithinTheDevicesLimit) {
   GraphSpec spec = {.inputs = {{"n0", Declared(kF32, Shape(8, 3))}}};
   for (int i = 0; i < 100; ++i) {
     Shape shape(8, 1);
-    for (int axis = 0; axis < 8; ++axis) shape[axis] += 2 * ((i + 70) >> axis & 1);
+    for (int axis = 0; axis < 8; ++axis) shape[axis] += int64_t{2} * ((i + 70) >> axis & 1);
     spec.inputs.emplace_back(absl::StrCat("x", i), Declared(kF32, shape));
     spec.nodes.push_back(absl::StrCat("n", i + 1, " = add(n", i, ", x", i, ")"));
   }
