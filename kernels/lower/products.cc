@@ -183,9 +183,14 @@ void Lower(const Conv2d& op, const Site& site, Draft& draft) {
   const int64_t inputs = site.types[kLeft].count();
   if (op.groups > 1 && filters.channels == 1 && inputs * n <= kMaxElements) {
     sliding.image.channels *= n;
+    Matrices by_tap = Matrices{1, filters.batch, k, weights}.Transposed();
+    if (op.layout == ImageLayout::kNhwc) {  // Vectors run along the channels.
+      const bool halves = site.result.element.dtype == DType::kF16;
+      by_tap = Pack(by_tap, halves ? kHalf : weights->type, 1, /*panels=*/false, draft);
+    }
     LowerWindowFold(sliding, op.layout, Monoid::Sum(),
-                    Remap(x, IndexMap::Broadcast({inputs, 1}, {inputs, n})),
-                    Remap(weights, IndexMap::Permute({filters.batch, k}, {1, 0})), epilogue, draft);
+                    Remap(x, IndexMap::Broadcast({inputs, 1}, {inputs, n})), by_tap.value, epilogue,
+                    draft);
     return;
   }
 

@@ -66,6 +66,8 @@ TEST_P(SmallShapes, MatrixProductsStayInBounds) {
       {"matmul transpose_a: true transpose_b: true", kF16, {{2, 5, 11}, {9, 5}}},
       {"matmul", kF32, {{1, 33}, {33, 9}}},
       {"matmul transpose_b: true", kF16, {{3, 16}, {9, 16}}, true},
+      {"matmul", kF32, {{65, 4}, {4, 68}}},
+      {"matmul", kF32, {{5, 259}, {259, 3}}},
       {"matmul", kF32, {{3, 0}, {0, 3}}},
       {"gemm", QS8(6), {{11, 3}, {3, 9}, {11, 9}}},
       {"gemm", QS16(13), {{1, 3}, {3, 9}}},
@@ -97,6 +99,7 @@ TEST_P(SmallShapes, ReductionsStayInBounds) {
       {"reduce op: MEAN axes: 1", kQuantized, {{2, 5, 16}}},
       {"reduce op: ARGMIN", kF32, {{33'001}}},
       {"softmax", kF32, {{2, 37}}},
+      {"softmax axis: 0", kF32, {{8300, 5}}},
       {"softmax axis: 0 log: true", kF16, {{3, 5}}},
   });
 }
