@@ -29,11 +29,9 @@ std::string_view Shorten(std::string_view text) {
 
 }  // namespace
 
-std::string_view NameOf(Reason reason) { return kReasonNames[static_cast<size_t>(reason)]; }
-
 absl::Status InvalidBecause(Reason reason, std::string_view message) {
   absl::Status status = absl::InvalidArgumentError(message);
-  status.SetPayload(kReasonKey, absl::Cord(NameOf(reason)));
+  status.SetPayload(kReasonKey, absl::Cord(kReasonNames[static_cast<size_t>(reason)]));
   return status;
 }
 

@@ -29,8 +29,6 @@ enum class Reason : uint8_t {
   kTooLarge,
 };
 
-std::string_view NameOf(Reason reason);
-
 struct Failure {
   std::string reason;
   std::string op;    // An operator's name, or "graph". Never the caller's text.

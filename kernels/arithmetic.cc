@@ -4,8 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace fuseline {
 namespace {
 
@@ -31,8 +29,7 @@ Expression FromReal(const Expression& real, const ElementType& type) {
   if (type.type_class() != TypeClass::kInteger) {
     number = Apply(CType::kFloat, "rint($0 / $a) + $b", {number}, {ScaleOf(type), type.zero_point});
   }
-  const CType storage = StorageOf(type.dtype);
-  return Apply(storage, absl::StrCat("convert_", NameOf(storage), "$W_sat($0)"), {number});
+  return Saturate(StorageOf(type.dtype), number);
 }
 
 Expression Compute(const Elementwise& op, std::vector<Expression> operands,

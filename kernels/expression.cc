@@ -89,6 +89,10 @@ Expression Convert(CType type, const Expression& value) {
   return Apply(type, absl::StrCat("convert_", NameOf(type), "$W($0)"), {value});
 }
 
+Expression Saturate(CType type, const Expression& value) {
+  return Apply(type, absl::StrCat("convert_", NameOf(type), "$W_sat($0)"), {value});
+}
+
 std::vector<const Term*> TermsOf(absl::Span<const Expression> roots) {
   std::vector<const Term*> terms;
   Walk(roots, [&](const Expression& term) { terms.push_back(term.get()); });

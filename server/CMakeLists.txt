@@ -1,7 +1,7 @@
 add_library(fuseline_server STATIC call.cc decode_graph.cc decode_operator.cc engine.cc metrics.cc
             registry.cc scheduler.cc server.cc service.cc warm_up.cc)
 target_link_libraries(fuseline_server PUBLIC fuseline_proto fuseline_worker
-                      prometheus-cpp::pull PRIVATE fuseline_health gRPC::grpc++_reflection)
+                      prometheus-cpp::pull PRIVATE fuseline_health re2::re2 gRPC::grpc++_reflection)
 
 # mimalloc reuses the memory of large messages, where glibc would map and unmap each.
 add_executable(fuseline-server main.cc)

@@ -85,7 +85,10 @@ absl::Status DecodeOperation(const v1::ExecuteRequest& request, bool needs_eleme
   const bool in_order = node.inputs().empty();
   for (int i = 0; i < request.inputs_size(); ++i) {
     std::string name = request.inputs(i).name();
-    if (name.empty()) name = i < node.inputs_size() ? node.inputs(i) : absl::StrCat("input", i);
+    // Earlier results all have one name, which matters little where the order binds them.
+    if (name.empty() || (in_order && name == node.name())) {
+      name = i < node.inputs_size() ? node.inputs(i) : absl::StrCat("input", i);
+    }
     if (in_order) node.add_inputs(name);
     ASSIGN_OR_RETURN(call.inputs.emplace_back(),
                      DecodedTensor::From("input", request.inputs(i), needs_elements));

@@ -76,8 +76,7 @@ std::optional<Batch> Scheduler::Take() {
       }
     }
   }
-  for (Job& job : expired)
-    job.done(absl::DeadlineExceededError("the deadline passed in the queue"));
+  AnswerExpired(expired, absl::InfiniteFuture());
   if (batch.empty()) return std::nullopt;
   return batch;
 }

@@ -1,12 +1,13 @@
 #include "server/warm_up.h"
 
 #include <algorithm>
-#include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "graph/failure.h"
 #include "graph/infer.h"
+#include "re2/re2.h"
 
 namespace fuseline {
 namespace {
@@ -29,9 +30,28 @@ bool HasFreeAxis(const Graph& graph, int first) {
   });
 }
 
-bool DependsOnSizes(const absl::Status& status) {
-  const std::string reason = GetFailure(status).value_or(Failure{}).reason;
-  return reason == NameOf(Reason::kShapeMismatch) || reason == NameOf(Reason::kBadAttribute);
+// Whether no choice of the free sizes could mend a failure. It tries each size that the graph
+// mentions; the failure must be the same for all, apart from the shapes that it quotes.
+bool FailsAtAnySize(const Graph& graph, const absl::Status& failure) {
+  constexpr size_t kMostSizes = 64;
+  std::set<int64_t> sizes = {2};
+  for (const Value& value : graph.values) {
+    if (value.node() != nullptr) continue;
+    const Tensor* constant = value.constant();
+    const Shape& shape =
+        (constant != nullptr ? constant->type : std::get<Input>(value.source).declared).shape;
+    if (std::ranges::count(shape, kAnySize) > 1) return false;  // They may need different sizes.
+    sizes.insert(shape.begin(), shape.end());
+  }
+  sizes.erase(kAnySize);
+  const auto gist = [](const absl::Status& status) {
+    std::string message(status.message());
+    RE2::GlobalReplace(&message, R"(\[[0-9,]*\])", "");
+    return message;
+  };
+  return sizes.size() <= kMostSizes && std::ranges::all_of(sizes, [&](int64_t size) {
+           return gist(InferTypes(graph, InputsAt(graph, size)).status()) == gist(failure);
+         });
 }
 
 }  // namespace
@@ -40,9 +60,8 @@ absl::Status WarmUp(const std::shared_ptr<const Graph>& graph,
                     absl::Span<const std::unique_ptr<Worker>> workers) {
   const absl::StatusOr<ValueTypes> types = InferTypes(*graph, InputsAt(*graph, 1));
   if (!types.ok()) {
-    // A size of 1 was only a guess, and real inputs may do better.
-    return HasFreeAxis(*graph, 0) && DependsOnSizes(types.status()) ? absl::OkStatus()
-                                                                    : types.status();
+    const bool hopeless = !HasFreeAxis(*graph, 0) || FailsAtAnySize(*graph, types.status());
+    return hopeless ? types.status() : absl::OkStatus();
   }
   if (HasFreeAxis(*graph, 1)) return absl::OkStatus();
 

@@ -42,6 +42,15 @@ struct Job {
 // are merged along axis 0. Otherwise their inputs have the same types, and they are stacked.
 using Batch = std::vector<Job>;
 
+// Answers the jobs whose deadline has passed and removes them. Tells whether there were any.
+inline bool AnswerExpired(Batch& batch, absl::Time now) {
+  return std::erase_if(batch, [&](Job& job) {
+           if (job.deadline > now) return false;
+           job.done(absl::DeadlineExceededError("the deadline passed in the queue"));
+           return true;
+         }) > 0;
+}
+
 class BatchSource {
  public:
   virtual ~BatchSource() = default;

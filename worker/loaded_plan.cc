@@ -32,13 +32,13 @@ void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena,
 // packed form, and is not uploaded again while that exists.
 class PlanLoader::Loading {
  public:
-  Loading(PlanLoader& loader, const Graph& graph, const Plan& plan)
-      : loader_(loader), graph_(graph), plan_(plan) {}
+  Loading(PlanLoader& loader, const Graph& graph, const Plan& plan, IfCold if_cold)
+      : loader_(loader), graph_(graph), plan_(plan), if_cold_(if_cold) {}
 
   // Adds to `used` the buffers that the kernel must not outlive.
   // NOLINTNEXTLINE(misc-no-recursion): as deep as packings of packings, which is two.
   absl::StatusOr<cl::Kernel> Bind(const Launch& launch, std::vector<SharedBuffer>& used) {
-    ASSIGN_OR_RETURN(const cl::Program program, loader_.programs_.Get(launch.source));
+    ASSIGN_OR_RETURN(const cl::Program program, loader_.programs_.Get(launch.source, if_cold_));
     cl::Kernel kernel(program, launch.kernel.c_str());
     cl_uint index = 1;
     for (const int resident : launch.residents) {
@@ -92,17 +92,19 @@ class PlanLoader::Loading {
   PlanLoader& loader_;
   const Graph& graph_;
   const Plan& plan_;
+  IfCold if_cold_;
   cl::CommandQueue queue_;  // Made when first needed.
 };
 
-absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan) {
+absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan,
+                                                             IfCold if_cold) {
   {
     const absl::MutexLock lock(mutex_);
     absl::erase_if(residents_, [](const auto& entry) { return entry.second.expired(); });
   }
   auto loaded = std::make_shared<LoadedPlan>();
   RETURN_IF_ERROR(Guarded([&]() -> absl::Status {
-    Loading loading(*this, graph, plan);
+    Loading loading(*this, graph, plan, if_cold);
     for (Launch& launch : plan.launches) {
       ASSIGN_OR_RETURN(loaded->kernels_.emplace_back(), loading.Bind(launch, loaded->residents_));
       std::string().swap(launch.source);

@@ -40,7 +40,8 @@ class PlanLoader {
       : device_(device), programs_(device, kernel_cache) {}
 
   // Blocks while kernels compile and constants upload.
-  absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan);
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan,
+                                                   IfCold if_cold = IfCold::kCompile);
 
  private:
   class Loading;

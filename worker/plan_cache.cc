@@ -26,14 +26,15 @@ void PlanCache::DropPlansOfDeadGraphs() {
 }
 
 absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanCache::Load(
-    const std::shared_ptr<const Graph>& graph, const std::vector<TensorType>& inputs) {
+    const std::shared_ptr<const Graph>& graph, const std::vector<TensorType>& inputs,
+    IfCold if_cold) {
   DropPlansOfDeadGraphs();
   const PlanKey key = {graph->id, inputs};
   std::shared_ptr<LoadedPlan> loaded = Find(key);
   if (loaded == nullptr) {
     ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(*graph, inputs));
     ASSIGN_OR_RETURN(Plan plan, MakePlan(*graph, types, device_.info.target));
-    ASSIGN_OR_RETURN(loaded, loader_.Load(*graph, std::move(plan)));
+    ASSIGN_OR_RETURN(loaded, loader_.Load(*graph, std::move(plan), if_cold));
     ++device_.counters.plans_made;
   }
   const absl::MutexLock lock(mutex_);

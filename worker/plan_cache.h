@@ -29,7 +29,8 @@ class PlanCache {
 
   // Finds the plan, or else makes and loads it, which blocks.
   absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const std::shared_ptr<const Graph>& graph,
-                                                   const std::vector<TensorType>& inputs);
+                                                   const std::vector<TensorType>& inputs,
+                                                   IfCold if_cold = IfCold::kCompile);
 
  private:
   // Keeps a graph's constants resident when other traffic has pushed its plans out.

@@ -1,5 +1,6 @@
 #include "worker/program_cache.h"
 
+#include <chrono>
 #include <optional>
 
 #include "absl/log/log.h"
@@ -21,13 +22,18 @@ std::string BuildOptions(const cl::Device& device) {
 ProgramCache::ProgramCache(Device& device, const std::filesystem::path& folder)
     : device_(device), options_(BuildOptions(device.handle)), disk_(folder / "programs") {}
 
-absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source) {
+absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source, IfCold if_cold) {
   const std::string key =
       Sha256(absl::StrCat(device_.info.name, device_.info.driver, options_, source));
   std::promise<absl::StatusOr<cl::Program>> promise;
   {
     absl::ReleasableMutexLock lock(mutex_);
-    if (const auto* known = programs_.Find(key)) {
+    const auto* known = programs_.Find(key);
+    if (if_cold == IfCold::kFail && (known == nullptr || known->wait_for(std::chrono::seconds(0)) !=
+                                                             std::future_status::ready)) {
+      return absl::UnavailableError("a program is not compiled yet");
+    }
+    if (known != nullptr) {
       const std::shared_future<absl::StatusOr<cl::Program>> future = *known;
       lock.Release();
       ++device_.counters.program_hits;

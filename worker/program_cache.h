@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <future>
 #include <string>
@@ -15,13 +16,16 @@
 
 namespace fuseline {
 
+// What to do about a program that is not in memory yet.
+enum class IfCold : uint8_t { kCompile, kFail };  // The failure is UNAVAILABLE.
+
 // Thread-safe.
 class ProgramCache {
  public:
   ProgramCache(Device& device, const std::filesystem::path& folder);
 
   // Blocks while the program compiles. Callers that want the same source share one compile.
-  absl::StatusOr<cl::Program> Get(const std::string& source);
+  absl::StatusOr<cl::Program> Get(const std::string& source, IfCold if_cold);
 
  private:
   absl::StatusOr<cl::Program> Build(const std::string& key, const std::string& source);

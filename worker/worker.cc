@@ -115,32 +115,48 @@ class DeviceWorker final : public Worker {
   }
 
   std::optional<Ready> NextReady() {
-    {
-      const absl::MutexLock lock(mutex_);
-      if (!ready_.empty()) {
-        Ready ready = std::move(ready_.front());
-        ready_.pop_front();
-        return ready;
-      }
-      if (!std::exchange(woken_, false)) return std::nullopt;
-    }
-    while (std::optional<Batch> batch = source_.Take()) {
-      PlanKey key = PlanKeyOf(*batch);
-      if (std::shared_ptr<LoadedPlan> plan = plans_.Find(key)) {
-        Wake();  // The source may have more.
-        return Ready{*std::move(batch), std::move(plan)};
-      }
-      Park(std::move(key), *std::move(batch));
+    while (std::optional<Ready> next = NextBatch()) {
+      if (next->plan == nullptr) next->plan = plans_.Find(PlanKeyOf(next->batch));
+      if (next->plan != nullptr) return next;
+      Park(std::move(next->batch));
     }
     return std::nullopt;
   }
 
-  void Park(PlanKey key, Batch batch) {
+  // One that was parked, or else a new one, which has no plan yet.
+  std::optional<Ready> NextBatch() {
+    while (std::optional<Ready> parked = PopReady()) {
+      if (AnswerExpired(parked->batch, absl::Now())) parked->plan = nullptr;  // For other rows.
+      if (!parked->batch.empty()) return parked;
+    }
+    if (const absl::MutexLock lock(mutex_); !std::exchange(woken_, false)) return std::nullopt;
+    std::optional<Batch> batch = source_.Take();
+    if (!batch) return std::nullopt;
+    Wake();  // The source may have more.
+    return Ready{*std::move(batch)};
+  }
+
+  std::optional<Ready> PopReady() {
+    const absl::MutexLock lock(mutex_);
+    if (ready_.empty()) return std::nullopt;
+    Ready ready = std::move(ready_.front());
+    ready_.pop_front();
+    return ready;
+  }
+
+  // Most new plans need no new program, and must not queue behind those that do.
+  void Park(Batch batch) {
+    PlanKey key = PlanKeyOf(batch);
     const absl::MutexLock lock(mutex_);
     std::vector<Batch>& waiting = parked_[key];
     if (waiting.empty()) {
-      compilers_.Schedule([this, key = std::move(key), graph = batch[0].graph] {
-        Unpark(key, plans_.Load(graph, key.second));
+      planners_.Schedule([this, key = std::move(key), graph = batch[0].graph] {
+        const auto plan = plans_.Load(graph, key.second, IfCold::kFail);
+        if (absl::IsUnavailable(plan.status())) {
+          compilers_.Schedule([this, key, graph] { Unpark(key, plans_.Load(graph, key.second)); });
+        } else {
+          Unpark(key, plan);
+        }
       });
     }
     waiting.push_back(std::move(batch));
@@ -169,6 +185,7 @@ class DeviceWorker final : public Worker {
   std::deque<Ready> ready_ ABSL_GUARDED_BY(mutex_);
 
   TaskPool compilers_;
+  TaskPool planners_{2};
   std::jthread thread_;  // Last, so that it ends before anything that it uses.
 };
 

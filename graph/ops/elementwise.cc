@@ -20,7 +20,8 @@ constexpr auto kRows = std::to_array<ElementwiseRow>({
      1,
      "$0 < $a ? $a : $0 > $b ? $b : $0",
      true,
-     {{{"min", -kInfinity}, {"max", kInfinity}}}},
+     {{{"min", -kInfinity}, {"max", kInfinity}}},
+     true},
     {"relu", 1, "$0 < 0 ? 0 : $0", true},
     {"sigmoid", 1, "1 / (1 + exp(-$0))"},
     {"tanh", 1, "tanh($0)"},
@@ -35,9 +36,9 @@ absl::Status CheckAttributes(const Elementwise& op, const Operand& x) {
       return Invalid(Reason::kBadAttribute, name, " must be whole for ", x, ", but is ", value);
     }
   }
-  if (op.row->attributes[0].name == "min" && op.attributes[0] > op.attributes[1]) {
-    return Invalid(Reason::kBadAttribute, "min ", op.attributes[0], " is above max ",
-                   op.attributes[1]);
+  if (op.row->attributes_are_a_range && op.attributes[0] > op.attributes[1]) {
+    return Invalid(Reason::kBadAttribute, op.row->attributes[0].name, " ", op.attributes[0],
+                   " is above ", op.row->attributes[1].name, " ", op.attributes[1]);
   }
   return absl::OkStatus();
 }

@@ -24,6 +24,7 @@ struct ElementwiseRow {
   std::string_view code;
   bool takes_integers = false;
   std::array<Attribute, 2> attributes = {};
+  bool attributes_are_a_range = false;
 };
 
 // Null where there is no such operator.

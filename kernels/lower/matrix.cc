@@ -103,8 +103,11 @@ Matrices Pack(const Matrices& source, CType storage, int multiple, bool panels, 
                      ", is past the limit of ", kMaxElements, " elements")));
   }
   const std::vector<Access> loads = LoadsOf({source.value});
-  const bool resident = std::ranges::all_of(
-      loads, [&](const Access& load) { return draft.buffers[load.buffer].resident; });
+  // A copy of a repeated operand would grow with the batch, and stay for each size of it.
+  const bool resident =
+      loads[0].map.is_one_to_one() && std::ranges::all_of(loads, [&](const Access& load) {
+        return draft.buffers[load.buffer].resident;
+      });
   Access store = {draft.AddBuffer(Product({count, BytesOf(storage)}), resident), storage, {}};
   if (panels) {
     store.map = IndexMap::Permute({packed.batch, packed.columns / multiple, packed.rows, multiple},

@@ -51,16 +51,14 @@ Expression FixedPointResult(const Expression& sum, const Scaling& scaling,
                             const ElementType& type) {
   const DTypeTraits& traits = Traits(type.dtype);
   const CType storage = StorageOf(type.dtype);
-  const auto saturated = [&](const Expression& value) {
-    return Apply(storage, absl::StrCat("convert_", NameOf(storage), "$W_sat($0)"), {value});
-  };
   const auto times = [&](float factor, const Expression& value) {
     const double code = std::round(std::ldexp(double{factor}, type.fraction_bits));
-    return saturated(Apply(kInt, "($a * $0 + $b) >> $c", {Convert(kInt, value)},
-                           {static_cast<int32_t>(std::clamp(code, traits.lowest, traits.highest)),
-                            1 << (type.fraction_bits - 1), type.fraction_bits}));
+    return Saturate(storage,
+                    Apply(kInt, "($a * $0 + $b) >> $c", {Convert(kInt, value)},
+                          {static_cast<int32_t>(std::clamp(code, traits.lowest, traits.highest)),
+                           1 << (type.fraction_bits - 1), type.fraction_bits}));
   };
-  Expression product = times(scaling.alpha, saturated(sum));
+  Expression product = times(scaling.alpha, Saturate(storage, sum));
   if (scaling.addend == nullptr) return product;
   return Apply(storage, "add_sat($0, $1)", {product, times(scaling.beta, scaling.addend)});
 }
@@ -130,7 +128,7 @@ void Lower(const Gemm& op, const Site& site, Draft& draft) {
   Expression b = site.operands[kRight];
   if (a_shape.size() > 1 && op.transpose_a) a = SwapLastTwo(a, a_shape);
   if (b_shape.size() > 1 && !op.transpose_b) b = SwapLastTwo(b, b_shape);
-  Shape left = op.LeftMatrices(a_shape);
+  const Shape left = op.LeftMatrices(a_shape);
   Shape right = op.RightMatrices(b_shape);
   const int64_t k = left.back();
   const int64_t m = left[left.size() - 2];
@@ -139,25 +137,28 @@ void Lower(const Gemm& op, const Site& site, Draft& draft) {
   b = RightFactor(site, b, k);
 
   // Each matrix as one axis, so that the batch axes broadcast around it.
-  left.pop_back();
-  right.pop_back();
-  left.back() = m * k;
-  right.back() = n * k;
-  const int64_t batch = site.result.count() / (m * n);
-  MatrixProduct product = {.epilogue = epilogue,
-                           .fraction_bits = site.result.element.fraction_bits};
-  if (Product(right) == n * k) {  // One B for all: the batch is only more rows.
-    product.a = {1, batch * m, k, a};
-    product.b = {1, n, k, b};
-  } else {
-    Shape all(site.result.shape.begin(),
-              site.result.shape.begin() + std::max(left.size(), right.size()) - 1);
-    all.push_back(m * k);
-    product.a = {batch, m, k, Remap(a, IndexMap::Broadcast(left, all))};
-    all.back() = n * k;
-    product.b = {batch, n, k, Remap(b, IndexMap::Broadcast(right, all))};
-  }
-  LowerMatrixProduct(product, draft);
+  const size_t batch_axes = std::max(left.size(), right.size()) - 2;
+  const auto with_matrix = [](absl::Span<const int64_t> shape, size_t axes, int64_t size) {
+    Shape result(shape.begin(), shape.begin() + axes);
+    result.push_back(size);
+    return result;
+  };
+  const Shape all = with_matrix(site.result.shape, batch_axes, m * k);
+  a = Remap(a, IndexMap::Broadcast(with_matrix(left, left.size() - 2, m * k), all));
+
+  // Along a batch axis that B lacks, A's matrices are only more rows. So B is never repeated.
+  right.insert(right.begin(), batch_axes + 2 - right.size(), 1);
+  Shape order(batch_axes + 1);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_partition(order.begin(), order.end() - 1, [&](int64_t i) { return right[i] > 1; });
+  const int64_t batch = Product(right) / (n * k);
+  const int64_t rows = site.result.count() / (batch * n);
+  const Shape results = with_matrix(all, batch_axes, m * n);
+  LowerMatrixProduct({{batch, rows, k, Remap(a, IndexMap::Permute(all, order))},
+                      {batch, n, k, b},
+                      epilogue.Remapped(IndexMap::Permute(results, order)),
+                      site.result.element.fraction_bits},
+                     draft);
 }
 
 void Lower(const Conv2d& op, const Site& site, Draft& draft) {

@@ -128,6 +128,12 @@ TEST(Validation, InputsMustBeTheDeclaredOnes) {
   ExpectRefused(request, "bad_input", "graph", R"(input "x" is missing)");
 }
 
+TEST(Validation, OneOperationsResultsMayFeedAnother) {
+  v1::Tensor result = F32({2});
+  result.set_name("result");
+  EXPECT_EQ(Check(Operation("add", {result, result})).status(), absl::OkStatus());
+}
+
 TEST(Validation, ACallersTextIsEscapedAndCutShort) {
   v1::ExecuteRequest request = Nodes({"y = relu(z)"});
   request.mutable_graph()->mutable_nodes(0)->set_inputs(0, "a\n\"b" + std::string(100000, 'c'));

@@ -91,6 +91,22 @@ TEST(Plans, ConstantsArePackedAtLoadAndInputsAtEachRun) {
   EXPECT_THAT(Kernels(PlanFor({{a, b}, {}, nodes}, kHopper)), ElementsAre("pack", "matrix_hopper"));
 }
 
+TEST(Plans, WhatStaysOnTheDeviceDoesNotGrowWithTheBatch) {
+  for (const Target& target : {kCpu, kHopper}) {
+    for (const std::string node : {"y = matmul(x, w)", "y = matmul(w, x)"}) {
+      int64_t bytes = 0;
+      for (const Resident& resident : PlanFor({.inputs = {{"x", Declared(kF16, {100, 4, 31, 31})}},
+                                               .constants = {{"w", Filled(kF16, {4, 31, 31}, 1)}},
+                                               .nodes = {node}},
+                                              target)
+                                          .residents) {
+        bytes += resident.bytes;
+      }
+      EXPECT_LT(bytes, 32 << 10) << node;
+    }
+  }
+}
+
 TEST(Plans, UnusedNodesCostNothing) {
   const Plan plan = PlanFor(
       {.inputs = {{"x", Declared(kF32, {8, 8})}}, .nodes = {"unused = gemm(x, x)", "y = relu(x)"}},

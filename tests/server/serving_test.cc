@@ -119,11 +119,20 @@ TEST_F(Serving, NewBatchSizesCompileNothingAndKeepOneCopyOfTheWeights) {
   EXPECT_EQ(Metric(*server, "device_memory_bytes"), memory);
 }
 
-TEST_F(Serving, AGraphThatCanNeverRunIsRefusedAtRegistration) {
-  const v1::ExecuteRequest request =
-      GraphRequest({.inputs = {{"x", Declared(kS32, {1, 4})}}, .nodes = {"y = softmax(x)"}});
-  const absl::Status status = SharedServer(false).client().RegisterGraph(request.graph()).status();
-  EXPECT_EQ(GetFailure(status).value_or(Failure{}).reason, "unsupported_type");
+TEST_F(Serving, RegistrationRefusesAGraphOnlyIfItCanNeverRun) {
+  const auto verdict = [&](const Shape& other, const std::string& node) {
+    const v1::ExecuteRequest request =
+        GraphRequest({.inputs = {{"x", Declared(kF32, {1, 8, 8, 2})}, {"b", Declared(kF32, {1})}},
+                      .constants = {{"w", random(kF32, other)}},
+                      .nodes = {node}});
+    const absl::Status status =
+        SharedServer(false).client().RegisterGraph(request.graph()).status();
+    return GetFailure(status).value_or(Failure{status.ToString()}).reason;
+  };
+  EXPECT_EQ(verdict({4, 3, 3, 3}, "y = conv2d(x, w)"), "shape_mismatch");
+  EXPECT_EQ(verdict({1}, "y = clamp(x) min: 5 max: 1"), "bad_attribute");
+  EXPECT_EQ(verdict({4, 3, 3, 2}, "y = conv2d(x, w, b)"), "OK");
+  EXPECT_EQ(verdict({1}, "y = reshape(x) shape: [7, -1]"), "OK");
 }
 
 TEST_F(Serving, ConcurrentCallsShareBatchesAndBadOnesDisturbNobody) {
@@ -178,20 +187,34 @@ TEST_F(Serving, MetricsCountWhatRan) {
   EXPECT_THAT(Scrape(*server), testing::HasSubstr("\nfuseline_queue_depth 0\n"));
 }
 
-TEST_F(Serving, ADeviceGoesOnWhileAnotherRequestCompiles) {
+TEST_F(Serving, WarmKernelsGoOnAtNewShapesWhileOthersCompile) {
   const auto server = Start({"--kernel-cache", empty_cache});
-  const v1::ExecuteRequest warm = Operation("relu", {random(kF32, {100})});
-  ASSERT_TRUE(server->client().Execute(warm).ok());
+  const auto warm = [&](int64_t size) { return Operation("relu", {random(kF32, {size})}); };
+  ASSERT_TRUE(server->client().Execute(warm(100)).ok());
+  // More callers wait for one program than the server has threads to compile with.
+  std::vector<v1::ExecuteRequest> cold;
+  std::vector<std::future<Reply>> compiling;
+  for (int height = 9; height < 49; ++height) {
+    cold.push_back(
+        Operation("conv2d", {random(kF16, {1, height, 9, 8}), random(kF16, {24, 3, 3, 8})}));
+    compiling.push_back(Send(server->client(), cold.back()));
+  }
+  int answered = 0;
+  while (compiling[0].wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    ASSERT_TRUE(server->client().Execute(warm(101 + answered++)).ok());
+  }
+  for (size_t i = 0; i < cold.size(); ++i) ExpectRight(cold[i], compiling[i].get());
+  EXPECT_GT(answered, 10);
+}
+
+TEST_F(Serving, ARequestWhoseDeadlinePassesDuringACompileNeverRuns) {
+  const auto server = Start({"--kernel-cache", empty_cache});
   const v1::ExecuteRequest cold =
       Operation("conv2d", {random(kF16, {1, 9, 9, 8}), random(kF16, {24, 3, 3, 8})});
-  std::future<Reply> compiling = Send(server->client(), cold);
-  int answered = 0;
-  while (compiling.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-    ASSERT_TRUE(server->client().Execute(warm).ok());
-    ++answered;
-  }
-  ExpectRight(cold, compiling.get());
-  EXPECT_GT(answered, 10);
+  Client hurried(server->address(), {.timeout = absl::Milliseconds(50)});
+  EXPECT_EQ(hurried.Execute(cold).status().code(), StatusCode::kDeadlineExceeded);
+  ExpectRight(cold, server->client().Execute(cold));
+  EXPECT_EQ(Metric(*server, "batch_size_sum"), 1);
 }
 
 TEST_F(Serving, ProgramsOutlastTheProcessAndADamagedOneIsCompiledAgain) {
