@@ -18,6 +18,7 @@ dependencies:
   - libgrpc=1.83
   - libprotobuf=7.35
   - libabseil=20260526
+  - libonnx=1.22
   - prometheus-cpp=1.3
   - re2
   - openssl=3
@@ -39,5 +40,8 @@ dependencies:
   - libblas=*=*openblas
   - scikit-learn=1
   - pytest
+  - onnx=1.22
+  - grpcio=1.83
+  - tritonclient=2.46
   - ruff=0.16
   - mypy=2

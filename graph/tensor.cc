@@ -24,6 +24,9 @@ constexpr auto kTraits = std::to_array<DTypeTraits>({
     {"QS16", TypeClass::kFixedPoint, 2, DType::kS16, INT16_MIN, INT16_MAX},
     {"QASYMM8", TypeClass::kQuantized, 1, DType::kU8, 0, UINT8_MAX},
     {"QASYMM8_SIGNED", TypeClass::kQuantized, 1, DType::kS8, INT8_MIN, INT8_MAX},
+    // The highest is the last double below 2^63.
+    {"S64", TypeClass::kInteger, 8, DType::kS64, -0x1p63, 0x1p63 - 1024},
+    {"BOOL", TypeClass::kInteger, 1, DType::kU8, 0, 1},
 });
 
 // Calls `use` with a zero of the C++ type that stores `dtype`.
@@ -34,6 +37,8 @@ auto WithStorage(DType dtype, Use use) {
       return use(float{});
     case DType::kF16:
       return use(_Float16{});
+    case DType::kS64:
+      return use(int64_t{});
     case DType::kS32:
       return use(int32_t{});
     case DType::kS16:

@@ -24,6 +24,8 @@ enum class DType : uint8_t {
   kQS16,
   kQAsymm8,
   kQAsymm8Signed,
+  kS64,
+  kBool,
 };
 
 // What a type's bits mean.

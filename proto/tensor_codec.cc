@@ -7,7 +7,7 @@
 
 namespace fuseline {
 
-static_assert(static_cast<int>(DType::kQAsymm8Signed) == v1::DataType_MAX);
+static_assert(static_cast<int>(DType::kBool) == v1::DataType_MAX);
 
 absl::StatusOr<DType> DecodeDType(v1::DataType dtype) {
   if (dtype == v1::DATA_TYPE_UNSPECIFIED) return Invalid(Reason::kBadTensor, "no type is set");
