@@ -10,7 +10,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_package(Protobuf CONFIG REQUIRED)
-foreach(package absl gRPC CLI11 hdr_histogram mimalloc prometheus-cpp)
+foreach(package absl gRPC CLI11 hdr_histogram mimalloc prometheus-cpp re2)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 find_package(OpenCL REQUIRED)
@@ -30,6 +30,7 @@ target_compile_options(fuseline_options INTERFACE -Wall -Wextra -Wpedantic -Wsha
 # Each folder links only the folders below it, so a dependency that points upward fails to link.
 add_subdirectory(graph)
 add_subdirectory(proto)
+add_subdirectory(files)
 add_subdirectory(kernels)
 add_subdirectory(worker)
 add_subdirectory(server)

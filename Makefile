@@ -10,7 +10,7 @@
 
 BUILD := build
 BIN := $(BUILD)/bin
-FOLDERS := bench client demo graph kernels proto server tests worker
+FOLDERS := bench client demo files graph kernels proto server tests worker
 SOURCES = $(shell find $(FOLDERS) -name '*.cc' -o -name '*.h' -o -name '*.cl')
 PACKED := fuseline-server fuseline fuseline-tests fuseline-bench fuseline-demo
 

@@ -14,10 +14,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/blocking_counter.h"
 #include "client/client.h"
-#include "client/graph_file.h"
 #include "client/load.h"
 #include "client/load_report.h"
-#include "client/npy.h"
+#include "files/graph_file.h"
+#include "files/npy.h"
 #include "tests/support/server_process.h"
 
 namespace fuseline {

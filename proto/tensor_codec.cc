@@ -29,19 +29,19 @@ void EncodeType(const TensorType& type, v1::Tensor* tensor) {
   tensor->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-absl::StatusOr<std::string> PackValues(const v1::Tensor& tensor, DType dtype) {
+DType PlainType(DType dtype) {
+  return Traits(dtype).type_class == TypeClass::kInteger ? dtype : Traits(dtype).storage;
+}
+
+absl::Status AppendElement(DType dtype, double value, std::string& data) {
   const DTypeTraits& traits = Traits(dtype);
-  std::string data(static_cast<size_t>(tensor.values_size()) * traits.bytes, '\0');
-  char* element = data.data();
-  for (const double value : tensor.values()) {
-    if (traits.type_class != TypeClass::kFloat &&
-        (value != std::trunc(value) || value < traits.lowest || value > traits.highest)) {
-      return Invalid(Reason::kBadTensor, traits.name, " cannot hold the value ", value);
-    }
-    StoreElement(dtype, value, element);
-    element += traits.bytes;
+  if (traits.type_class != TypeClass::kFloat &&
+      (value != std::trunc(value) || value < traits.lowest || value > traits.highest)) {
+    return Invalid(Reason::kBadTensor, traits.name, " cannot hold the value ", value);
   }
-  return data;
+  data.resize(data.size() + traits.bytes);
+  StoreElement(dtype, value, &data[data.size() - traits.bytes]);
+  return absl::OkStatus();
 }
 
 }  // namespace fuseline

@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -9,10 +10,12 @@
 #include "graph/limits.h"
 #include "proto/tensor_codec.h"
 #include "server/decode_operator.h"
+#include "server/graph_model.h"
 
 namespace fuseline {
 namespace {
 
+using Names = std::vector<std::string_view>;
 using Tensors = google::protobuf::RepeatedPtrField<v1::Tensor>;
 
 constexpr std::string_view kResultName = "result";
@@ -28,53 +31,71 @@ void DeclareLike(const TensorType& type, std::string_view name, v1::Graph& graph
   EncodeType({type.element, Shape(type.rank(), kAnySize)}, input);
 }
 
-// For each of `values`, the tensor that stands for it, if any: by name, or else by position.
-absl::StatusOr<std::vector<const v1::Tensor*>> Match(const Tensors& tensors, const Graph& graph,
-                                                     absl::Span<const ValueId> values,
-                                                     std::string_view role, Reason reason) {
-  std::vector<const v1::Tensor*> matches(values.size());
-  if (std::ranges::all_of(tensors, [](const v1::Tensor& t) { return t.name().empty(); })) {
-    if (std::cmp_greater(tensors.size(), values.size())) {
-      return Invalid(reason, "there are ", values.size(), " ", role, "s, but the request has ",
-                     tensors.size());
+Names NamesOf(const Tensors& tensors) {
+  Names names;
+  for (const v1::Tensor& tensor : tensors) names.push_back(tensor.name());
+  return names;
+}
+
+// For each of `ports`, the place of the name that stands for it, if any. Names that are all empty
+// stand for the ports in order.
+absl::StatusOr<std::vector<std::optional<size_t>>> Match(absl::Span<const std::string_view> names,
+                                                         absl::Span<const Port> ports,
+                                                         std::string_view role, Reason reason) {
+  std::vector<std::optional<size_t>> matches(ports.size());
+  if (std::ranges::all_of(names, &std::string_view::empty)) {
+    if (names.size() > ports.size()) {
+      return Invalid(reason, "there are ", ports.size(), " ", role, "s, but the request has ",
+                     names.size());
     }
-    std::ranges::transform(tensors, matches.begin(), [](const v1::Tensor& t) { return &t; });
+    for (size_t i = 0; i < names.size(); ++i) matches[i] = i;
     return matches;
   }
   absl::flat_hash_map<std::string_view, size_t> places;
-  for (size_t i = 0; i < values.size(); ++i) places.emplace(graph.values[values[i]].name, i);
-  for (const v1::Tensor& tensor : tensors) {
-    if (tensor.name().empty()) return Invalid(reason, role, "s must be all named or all unnamed");
-    const auto place = places.find(tensor.name());
-    if (place == places.end())
-      return Invalid(reason, "no ", role, " is named ", Quote(tensor.name()));
-    if (std::exchange(matches[place->second], &tensor) != nullptr) {
-      return Invalid(reason, role, " ", Quote(tensor.name()), " is given twice");
+  for (size_t i = 0; i < ports.size(); ++i) places.emplace(ports[i].name, i);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i].empty()) return Invalid(reason, role, "s must be all named or all unnamed");
+    const auto place = places.find(names[i]);
+    if (place == places.end()) return Invalid(reason, "no ", role, " is named ", Quote(names[i]));
+    if (std::exchange(matches[place->second], i)) {
+      return Invalid(reason, role, " ", Quote(names[i]), " is given twice");
     }
   }
   return matches;
 }
 
-// Decodes the tensors for the first `count` inputs of the call's graph.
-absl::Status BindInputs(const Tensors& tensors, size_t count, bool needs_elements, Call& call) {
-  const Graph& graph = *call.graph;
-  const auto inputs = absl::MakeSpan(graph.inputs).first(count);
-  ASSIGN_OR_RETURN(const auto matches, Match(tensors, graph, inputs, "input", Reason::kBadInput));
-  for (size_t i = 0; i < count; ++i) {
-    const Value& value = graph.values[inputs[i]];
-    if (matches[i] == nullptr) {
-      return Invalid(Reason::kBadInput, "input ", Quote(value.name), " is missing");
-    }
-    ASSIGN_OR_RETURN(DecodedTensor tensor,
-                     DecodedTensor::From("input", *matches[i], needs_elements));
-    const TensorType& declared = std::get<Input>(value.source).declared;
+absl::StatusOr<std::vector<DecodedTensor>> DecodeInputs(const Tensors& tensors,
+                                                        bool needs_elements) {
+  std::vector<DecodedTensor> inputs;
+  for (const v1::Tensor& tensor : tensors) {
+    ASSIGN_OR_RETURN(inputs.emplace_back(), DecodedTensor::From("input", tensor, needs_elements));
+  }
+  return inputs;
+}
+
+// Gives the call one of `inputs` for each port, in the ports' order.
+absl::Status Bind(absl::Span<const std::string_view> names, std::vector<DecodedTensor> inputs,
+                  absl::Span<const Port> ports, Call& call) {
+  ASSIGN_OR_RETURN(const auto matches, Match(names, ports, "input", Reason::kBadInput));
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const auto& [name, declared] = ports[i];
+    const std::optional<size_t> match = matches[i];
+    if (!match) return Invalid(Reason::kBadInput, "input ", Quote(name), " is missing");
+    DecodedTensor& tensor = inputs[*match];
     if (!Matches(tensor.type(), declared)) {
-      return Invalid(Reason::kBadInput, "input ", Quote(value.name), " must be ",
-                     declared.ToString(), ", but is ", tensor.type().ToString());
+      return Invalid(Reason::kBadInput, "input ", Quote(name), " must be ", declared.ToString(),
+                     ", but is ", tensor.type().ToString());
     }
     call.inputs.push_back(std::move(tensor));
   }
   return absl::OkStatus();
+}
+
+// Decodes the tensors for the first `count` inputs of the call's graph.
+absl::Status BindInputs(const Tensors& tensors, size_t count, bool needs_elements, Call& call) {
+  ASSIGN_OR_RETURN(std::vector<DecodedTensor> inputs, DecodeInputs(tensors, needs_elements));
+  const std::vector<Port> ports = InputPorts(*call.graph);
+  return Bind(NamesOf(tensors), std::move(inputs), absl::MakeSpan(ports).first(count), call);
 }
 
 absl::Status DecodeOperation(const v1::ExecuteRequest& request, bool needs_elements, Call& call) {
@@ -117,18 +138,23 @@ absl::Status DecodeOneOffGraph(const v1::ExecuteRequest& request, bool needs_ele
 }
 
 absl::Status CheckDeclaredOutputs(const Tensors& declared, const Call& call) {
-  const Graph& graph = *call.graph;
+  if (declared.empty()) return absl::OkStatus();
+  std::vector<Port> ports(call.output_count());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    ports[i] = {std::string(call.output_name(i)), call.output_type(i)};
+  }
   ASSIGN_OR_RETURN(const auto matches,
-                   Match(declared, graph, graph.outputs, "output", Reason::kOutputMismatch));
-  for (size_t i = 0; i < matches.size(); ++i) {
-    if (matches[i] == nullptr) continue;
-    ASSIGN_OR_RETURN(const TensorType wanted, DecodeDeclaration("output", *matches[i]));
-    const Value& value = graph.values[graph.outputs[i]];
-    const TensorType& type = call.types[graph.outputs[i]];
+                   Match(NamesOf(declared), ports, "output", Reason::kOutputMismatch));
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const auto& [name, type] = ports[i];
+    const std::optional<size_t> match = matches[i];
+    if (!match) continue;
+    ASSIGN_OR_RETURN(const TensorType wanted, DecodeDeclaration("output", declared[*match]));
     if (Matches(type, wanted)) continue;
     const absl::Status status =
-        Invalid(Reason::kOutputMismatch, "output ", Quote(value.name), " is declared as ",
+        Invalid(Reason::kOutputMismatch, "output ", Quote(name), " is declared as ",
                 wanted.ToString(), ", but would be ", type.ToString());
+    const Value& value = call.graph->values[call.graph->outputs[i]];
     return value.node() == nullptr ? status : AtNode(status, NameOf(value.node()->op), value.name);
   }
   return absl::OkStatus();
@@ -143,6 +169,20 @@ absl::Status CheckMessageSize(std::string_view role, absl::Span<const ValueId> v
                  kMaxMessageBytes);
 }
 
+template <typename Part>
+auto Each(const std::vector<DecodedTensor>& tensors, Part part) {
+  std::vector<std::decay_t<std::invoke_result_t<Part, const DecodedTensor&>>> parts;
+  parts.reserve(tensors.size());
+  std::ranges::transform(tensors, std::back_inserter(parts), part);
+  return parts;
+}
+
+absl::Status InferAndCheckTypes(Call& call) {
+  ASSIGN_OR_RETURN(call.types, InferTypes(*call.graph, Each(call.inputs, &DecodedTensor::type)));
+  RETURN_IF_ERROR(CheckMessageSize("inputs", call.graph->inputs, call.types));
+  return CheckMessageSize("outputs", call.graph->outputs, call.types);
+}
+
 absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool needs_elements,
                     Call& call) {
   if (request.has_operation()) {
@@ -153,14 +193,10 @@ absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool 
     ASSIGN_OR_RETURN(call.graph, registry.Find(request.graph_id()));
     RETURN_IF_ERROR(BindInputs(request.inputs(), call.graph->inputs.size(), needs_elements, call));
   } else {
-    return Invalid(Reason::kBadGraph, "the request needs an operation, a graph or a graph id");
+    return Invalid(Reason::kBadGraph,
+                   "the request needs an operation, a graph, a graph id or a model");
   }
-  std::vector<TensorType> inputs;
-  inputs.reserve(call.inputs.size());
-  for (const DecodedTensor& input : call.inputs) inputs.push_back(input.type());
-  ASSIGN_OR_RETURN(call.types, InferTypes(*call.graph, inputs));
-  RETURN_IF_ERROR(CheckMessageSize("inputs", call.graph->inputs, call.types));
-  RETURN_IF_ERROR(CheckMessageSize("outputs", call.graph->outputs, call.types));
+  RETURN_IF_ERROR(InferAndCheckTypes(call));
   return CheckDeclaredOutputs(request.outputs(), call);
 }
 
@@ -177,12 +213,41 @@ absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& reg
   return AtNode(status, OperatorName(request.operation()), NameOfOperation(request.operation()));
 }
 
-Job Call::ToJob() const {
-  Job job = {.graph = graph, .rows_independent = RowsAreIndependent(*graph, types)};
-  for (const DecodedTensor& input : inputs) {
-    job.inputs.push_back(input.type());
-    job.data.push_back(input.data());
+absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
+                                bool needs_elements) {
+  ASSIGN_OR_RETURN(auto inputs, DecodeInputs(request.inputs(), needs_elements));
+  ASSIGN_OR_RETURN(Call call, From(std::move(model), NamesOf(request.inputs()), std::move(inputs)));
+  RETURN_IF_ERROR(CheckDeclaredOutputs(request.outputs(), call));
+  return call;
+}
+
+absl::StatusOr<Call> Call::From(std::shared_ptr<Model> model,
+                                absl::Span<const std::string_view> names,
+                                std::vector<DecodedTensor> inputs) {
+  Call call = {.model = std::move(model)};
+  RETURN_IF_ERROR(Bind(names, std::move(inputs), call.model->inputs(), call));
+  ASSIGN_OR_RETURN(call.specialization,
+                   call.model->Specialize(Each(call.inputs, &DecodedTensor::type),
+                                          Each(call.inputs, &DecodedTensor::data)));
+  call.graph = call.specialization->graph;
+  RETURN_IF_ERROR(InferAndCheckTypes(call));
+  return call;
+}
+
+absl::Status Call::CheckOutcome(const Outcome& outcome) const {
+  for (size_t i = output_count(); i < outcome.outputs.size(); ++i) {
+    if (outcome.outputs[i].find_first_not_of('\0') != std::string_view::npos) {
+      return Invalid(Reason::kBadInput, specialization->checks[i - output_count()]);
+    }
   }
+  return absl::OkStatus();
+}
+
+Job Call::ToJob() const {
+  Job job = {.graph = graph,
+             .inputs = Each(inputs, &DecodedTensor::type),
+             .data = Each(inputs, &DecodedTensor::data),
+             .rows_independent = RowsAreIndependent(*graph, types)};
   for (const ValueId id : graph->outputs) job.outputs.push_back(types[id]);
   for (size_t id = 0; id < types.size(); ++id) {
     if (graph->values[id].constant() != nullptr) continue;
@@ -192,10 +257,10 @@ Job Call::ToJob() const {
 }
 
 void Call::DescribeOutputs(Tensors* outputs) const {
-  for (const ValueId id : graph->outputs) {
+  for (size_t i = 0; i < output_count(); ++i) {
     v1::Tensor* output = outputs->Add();
-    output->set_name(graph->values[id].name);
-    EncodeType(types[id], output);
+    output->set_name(output_name(i));
+    EncodeType(output_type(i), output);
   }
 }
 

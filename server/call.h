@@ -1,13 +1,15 @@
-// An ExecuteRequest, from its decoding and validation to its reply.
+// A request to compute something, from its decoding and validation to its reply.
 
 #pragma once
 
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "fuseline/v1/service.pb.h"
 #include "graph/infer.h"
+#include "graph/model.h"
 #include "server/decode_graph.h"
 #include "server/registry.h"
 #include "worker/job.h"
@@ -21,10 +23,31 @@ struct Call {
   std::shared_ptr<const Graph> graph;
   std::vector<DecodedTensor> inputs;  // In the graph's order.
   ValueTypes types;
+  // Both are null unless the call is to a model.
+  std::shared_ptr<Model> model;
+  std::shared_ptr<const Specialization> specialization;
 
   // All validation happens here. Without `needs_elements`, inputs may be types alone.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, Registry& registry,
                                    bool needs_elements);
+
+  // Likewise for a request whose target is `model`.
+  static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
+                                   bool needs_elements);
+  // `names` has one for each of `inputs`. If all are empty, the inputs are in the model's order.
+  static absl::StatusOr<Call> From(std::shared_ptr<Model> model,
+                                   absl::Span<const std::string_view> names,
+                                   std::vector<DecodedTensor> inputs);
+
+  // The outputs that the caller sees, which a model's checks are not.
+  size_t output_count() const { return model ? model->outputs().size() : graph->outputs.size(); }
+  std::string_view output_name(size_t i) const {
+    return model ? model->outputs()[i].name : graph->values[graph->outputs[i]].name;
+  }
+  const TensorType& output_type(size_t i) const { return types[graph->outputs[i]]; }
+
+  // Fails if the device found one of the model's checks true.
+  absl::Status CheckOutcome(const Outcome& outcome) const;
 
   // A job, without its deadline and callback, that refers to this call's inputs.
   Job ToJob() const;

@@ -21,27 +21,31 @@ absl::Status AtTensor(const absl::Status& status, std::string_view role, const v
   return absl::StatusBuilder(status).SetPrepend() << role << name << ": ";
 }
 
-absl::Status CheckElements(const v1::Tensor& tensor, const TensorType& type, bool needs_elements) {
-  if (std::ranges::count(type.shape, kAnySize) > 0) {
-    return Invalid(Reason::kBadTensor, "shape ", ShapeToString(type.shape), " has a negative size");
-  }
+absl::StatusOr<DecodedTensor> DecodeTensor(const v1::Tensor& tensor, bool needs_elements) {
+  ASSIGN_OR_RETURN(TensorType type, DecodeType(tensor));
   if (!tensor.file().empty()) {
     return Invalid(Reason::kBadTensor, "names a file, but only a client reads files");
   }
   if (tensor.values().empty()) {
-    if (std::ssize(tensor.data()) == type.bytes() || (tensor.data().empty() && !needs_elements)) {
-      return absl::OkStatus();
-    }
-    return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.bytes(), " bytes, but has ",
-                   tensor.data().size());
+    return DecodedTensor::Viewing(std::move(type), tensor.data(), needs_elements);
   }
   if (!tensor.data().empty()) return Invalid(Reason::kBadTensor, "has both data and values");
-  if (tensor.values_size() == type.count()) return absl::OkStatus();
-  return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.count(), " values, but has ",
-                 tensor.values_size());
+  RETURN_IF_ERROR(CheckConcreteType(type));
+  if (tensor.values_size() != type.count()) {
+    return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.count(),
+                   " values, but has ", tensor.values_size());
+  }
+  ASSIGN_OR_RETURN(std::string packed, PackNumbers(tensor.values(), type.element.dtype));
+  return DecodedTensor::Owning(std::move(type), std::move(packed));
 }
 
 }  // namespace
+
+absl::Status CheckConcreteType(const TensorType& type) {
+  RETURN_IF_ERROR(CheckTensorType(type));
+  if (std::ranges::count(type.shape, kAnySize) == 0) return absl::OkStatus();
+  return Invalid(Reason::kBadTensor, "shape ", ShapeToString(type.shape), " has a negative size");
+}
 
 absl::StatusOr<TensorType> DecodeDeclaration(std::string_view role, const v1::Tensor& tensor) {
   absl::StatusOr<TensorType> type = DecodeType(tensor);
@@ -52,19 +56,33 @@ absl::StatusOr<TensorType> DecodeDeclaration(std::string_view role, const v1::Te
 
 absl::StatusOr<DecodedTensor> DecodedTensor::From(std::string_view role, const v1::Tensor& tensor,
                                                   bool needs_elements) {
+  absl::StatusOr<DecodedTensor> decoded = DecodeTensor(tensor, needs_elements);
+  if (!decoded.ok()) return AtTensor(decoded.status(), role, tensor);
+  return decoded;
+}
+
+absl::StatusOr<DecodedTensor> DecodedTensor::Viewing(TensorType type, std::string_view data,
+                                                     bool needs_elements) {
+  RETURN_IF_ERROR(CheckConcreteType(type));
+  if (std::ssize(data) != type.bytes() && (needs_elements || !data.empty())) {
+    return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.bytes(), " bytes, but has ",
+                   data.size());
+  }
+  if (type.element.dtype == DType::kBool &&
+      std::ranges::any_of(data, [](uint8_t byte) { return byte > 1; })) {
+    return Invalid(Reason::kBadTensor, "each byte of a BOOL must be 0 or 1");
+  }
   DecodedTensor decoded;
-  ASSIGN_OR_RETURN(decoded.type_, DecodeDeclaration(role, tensor));
-  if (const absl::Status status = CheckElements(tensor, decoded.type_, needs_elements);
-      !status.ok()) {
-    return AtTensor(status, role, tensor);
-  }
-  decoded.data_ = tensor.data();
-  if (!tensor.values().empty()) {
-    absl::StatusOr<std::string> packed = PackValues(tensor, decoded.type_.element.dtype);
-    if (!packed.ok()) return AtTensor(packed.status(), role, tensor);
-    decoded.packed_ = std::make_unique<std::string>(*std::move(packed));
-    decoded.data_ = *decoded.packed_;
-  }
+  decoded.type_ = std::move(type);
+  decoded.data_ = data;
+  return decoded;
+}
+
+absl::StatusOr<DecodedTensor> DecodedTensor::Owning(TensorType type, std::string data,
+                                                    bool needs_elements) {
+  auto packed = std::make_unique<std::string>(std::move(data));
+  ASSIGN_OR_RETURN(DecodedTensor decoded, Viewing(std::move(type), *packed, needs_elements));
+  decoded.packed_ = std::move(packed);
   return decoded;
 }
 

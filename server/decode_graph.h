@@ -12,6 +12,9 @@
 
 namespace fuseline {
 
+// As CheckTensorType, but refuses kAnySize too.
+absl::Status CheckConcreteType(const TensorType& type);
+
 // In these, `role` is what a message calls the tensor: "input", "constant".
 
 // A type in which sizes may be kAnySize.
@@ -23,6 +26,12 @@ class DecodedTensor {
   // Without `needs_elements`, it may have none; any that it has are still checked.
   static absl::StatusOr<DecodedTensor> From(std::string_view role, const v1::Tensor& tensor,
                                             bool needs_elements = true);
+
+  // For elements that are not in a v1::Tensor. Their errors do not name the tensor.
+  static absl::StatusOr<DecodedTensor> Viewing(TensorType type, std::string_view data,
+                                               bool needs_elements = true);
+  static absl::StatusOr<DecodedTensor> Owning(TensorType type, std::string data,
+                                              bool needs_elements = true);
 
   const TensorType& type() const { return type_; }
   // Valid while this object, wherever it moves, and the message exist.
@@ -37,7 +46,7 @@ class DecodedTensor {
 // The SHA-256 of the message's deterministic serialization.
 std::string GraphId(const v1::Graph& graph);
 
-// Copies the constants. `id` must be GraphId(graph).
+// Copies the constants. `id` is GraphId(graph), or one that no other graph has.
 absl::StatusOr<std::shared_ptr<const Graph>> DecodeGraph(const v1::Graph& graph, std::string id);
 
 }  // namespace fuseline

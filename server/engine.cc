@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "kernels/plan.h"
-#include "server/call.h"
+#include "proto/tensor_codec.h"
 #include "server/warm_up.h"
 
 namespace fuseline {
@@ -22,12 +22,21 @@ void Describe(const DeviceInfo& info, v1::Device* device) {
   device->set_main_loop(NameOf(info.target.loop));
 }
 
+void Describe(absl::Span<const Port> ports, google::protobuf::RepeatedPtrField<v1::Tensor>* to) {
+  for (const Port& port : ports) {
+    v1::Tensor* tensor = to->Add();
+    tensor->set_name(port.name);
+    EncodeType(port.type, tensor);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& options) {
   auto engine = std::make_unique<Engine>(options);
   ASSIGN_OR_RETURN(engine->workers_, StartWorkers(options.devices, engine->scheduler_));
   engine->metrics_ = std::make_shared<Metrics>(engine->scheduler_, engine->workers_);
+  engine->models_ = std::make_unique<ModelRepository>(options.models, engine->workers_);
   for (const std::unique_ptr<Worker>& worker : engine->workers_) {
     const DeviceInfo& info = worker->info();
     LOG(INFO) << "device " << info.index << " (" << (info.is_gpu ? "gpu" : "cpu")
@@ -36,35 +45,57 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& optio
   return engine;
 }
 
+absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, bool needs_elements,
+                                    std::shared_ptr<ServedModel>& served) {
+  if (!request.has_model()) return Call::From(request, registry_, needs_elements);
+  ASSIGN_OR_RETURN(served, models_->Find(request.model()));
+  return Call::From(request, served->model, needs_elements);
+}
+
 void Engine::Execute(const v1::ExecuteRequest& request, absl::Time deadline,
-                     v1::ExecuteResponse* response, absl::AnyInvocable<void(absl::Status)> done) {
-  absl::StatusOr<Call> call = Call::From(request, registry_, /*needs_elements=*/true);
-  if (!call.ok()) {
-    done(call.status());
-    return;
-  }
+                     v1::ExecuteResponse* response, Done done) {
+  std::shared_ptr<ServedModel> served;
+  absl::StatusOr<Call> call = Decode(request, /*needs_elements=*/true, served);
+  const auto reply = [response](const Call& answered, const Outcome& outcome, absl::Time queued) {
+    answered.Reply(outcome, queued, response);
+  };
+  Run(std::move(served), std::move(call), deadline, reply, std::move(done));
+}
+
+void Engine::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
+                 absl::Time deadline, Reply reply, Done done) {
+  const absl::Time queued = absl::Now();
+  auto finish = [served = std::move(served), queued,
+                 done = std::move(done)](const absl::StatusOr<Outcome>& outcome) mutable {
+    if (served != nullptr) served->statistics.Record(queued, outcome);
+    done(outcome.status());
+  };
+  if (!call.ok()) return finish(call.status());
   Job job = call->ToJob();
   job.deadline = deadline;
-  job.done = [this, call = *std::move(call), queued = absl::Now(), response,
-              done = std::move(done)](const absl::StatusOr<Outcome>& outcome) mutable {
+  job.done = [this, finish = std::move(finish), call = *std::move(call), queued,
+              reply = std::move(reply)](const absl::StatusOr<Outcome>& outcome) mutable {
     if (outcome.ok()) {
-      call.Reply(*outcome, queued, response);
       metrics_->RecordOutcome(*outcome, queued);
+      if (const absl::Status check = call.CheckOutcome(*outcome); !check.ok()) return finish(check);
+      reply(call, *outcome, queued);
     }
-    done(outcome.status());
+    finish(outcome);
   };
   scheduler_.Submit(std::move(job));
   for (const std::unique_ptr<Worker>& worker : workers_) worker->Wake();
 }
 
 absl::Status Engine::Validate(const v1::ExecuteRequest& request, v1::ValidateResponse* response) {
-  ASSIGN_OR_RETURN(const Call call, Call::From(request, registry_, /*needs_elements=*/false));
+  std::shared_ptr<ServedModel> served;
+  ASSIGN_OR_RETURN(const Call call, Decode(request, /*needs_elements=*/false, served));
   call.DescribeOutputs(response->mutable_outputs());
   return absl::OkStatus();
 }
 
 absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainResponse* response) {
-  ASSIGN_OR_RETURN(const Call call, Call::From(request, registry_, /*needs_elements=*/false));
+  std::shared_ptr<ServedModel> served;
+  ASSIGN_OR_RETURN(const Call call, Decode(request, /*needs_elements=*/false, served));
   const DeviceInfo& device = workers_[0]->info();
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(*call.graph, call.types, device.target));
   Describe(device, response->mutable_device());
@@ -99,6 +130,19 @@ absl::Status Engine::RegisterGraph(const v1::RegisterGraphRequest& request,
 void Engine::ListDevices(v1::ListDevicesResponse* response) const {
   for (const std::unique_ptr<Worker>& worker : workers_) {
     Describe(worker->info(), response->add_devices());
+  }
+}
+
+void Engine::ListModels(v1::ListModelsResponse* response) const {
+  for (const ModelState& state : models_->Index()) {
+    v1::Model* model = response->add_models();
+    model->set_name(state.name);
+    model->set_state(state.word());
+    model->set_reason(state.reason);
+    if (state.served == nullptr) continue;
+    model->set_version(state.served->version);
+    Describe(state.served->model->inputs(), model->mutable_inputs());
+    Describe(state.served->model->outputs(), model->mutable_outputs());
   }
 }
 

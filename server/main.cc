@@ -4,6 +4,7 @@
 #include <csignal>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
@@ -12,12 +13,35 @@
 namespace fuseline {
 namespace {
 
+// Each choice is PRECISION or NAME=PRECISION.
+void SetPrecisions(const std::vector<std::string>& choices, ModelOptions& models) {
+  for (const std::string& choice : choices) {
+    const size_t equals = choice.rfind('=');
+    const bool named = equals != std::string::npos;
+    const std::string word = named ? choice.substr(equals + 1) : choice;
+    if (word != "own" && word != "f16") {
+      throw CLI::ValidationError("--precision", "the precisions are own and f16");
+    }
+    (named ? models.precision_by_name[choice.substr(0, equals)] : models.precision) =
+        word == "f16" ? Precision::kF16 : Precision::kOwn;
+  }
+}
+
 void AddFlags(CLI::App& app, ServerOptions& options) {
   DeviceOptions& devices = options.engine.devices;
+  ModelOptions& models = options.engine.models;
   app.set_version_flag("--version", FUSELINE_VERSION);
   app.option_defaults()->always_capture_default()->take_last();
   app.add_option("--listen", options.listen, "Where to serve gRPC")->type_name("HOST:PORT");
   app.add_option("--metrics", options.metrics, "Where to serve /metrics")->type_name("HOST:PORT");
+  CLI::Option* folder =
+      app.add_option("--models", models.folder, "The folder of models to serve")->type_name("DIR");
+  app.add_option_function<std::vector<std::string>>(
+         "--precision", [&](const auto& choices) { SetPrecisions(choices, models); },
+         "What ONNX models compute in: all, or the one that is named; repeatable")
+      ->type_name("[NAME=]own|f16")
+      ->take_all()
+      ->needs(folder);
   app.add_option("--devices", devices.devices, "auto is every GPU, or else the CPU")
       ->type_name("auto|gpu|cpu|0,1,...");
   app.add_option("--kernel-cache", devices.kernel_cache, "Where compiled kernels are kept")
@@ -55,7 +79,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): CLI11_P
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   fuseline::ServerOptions options;
-  CLI::App app("Runs tensor operations and graphs on OpenCL devices, over gRPC.");
+  CLI::App app("Runs models, graphs and tensor operations on OpenCL devices, over gRPC.");
   fuseline::AddFlags(app, options);
   CLI11_PARSE(app, argc, argv);
   return fuseline::Serve(options);

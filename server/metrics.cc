@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "absl/time/clock.h"
 #include "graph/failure.h"
 #include "prometheus/gauge.h"
 
@@ -49,6 +51,13 @@ Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Wo
                                             "Time that a request's batch spent on the device.")),
       batch_size_(AddFamily<Histogram>(registry_, "batch_size", "Requests in a batch.")
                       .Add({}, Buckets{1, 2, 4, 8, 16, 32, 64, 128, 256})) {}
+
+Done Metrics::TimeCall(std::string_view method, Done done) {
+  return [this, method, start = absl::Now(), done = std::move(done)](absl::Status status) mutable {
+    RecordCall(method, status, absl::Now() - start);
+    done(std::move(status));
+  };
+}
 
 void Metrics::RecordCall(std::string_view method, const absl::Status& status,
                          absl::Duration duration) {

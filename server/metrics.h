@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
@@ -19,18 +20,24 @@
 
 namespace fuseline {
 
+// Ends a call. Called exactly once, on any thread.
+using Done = absl::AnyInvocable<void(absl::Status)>;
+
 // Thread-safe. Every label value comes from a fixed set, and none from a request.
 class Metrics final : public prometheus::Collectable {
  public:
   // Reads the scheduler and the workers at each scrape.
   Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers);
 
-  void RecordCall(std::string_view method, const absl::Status& status, absl::Duration duration);
+  // Starts a call's clock. The result records the call, and then passes its status to `done`.
+  Done TimeCall(std::string_view method, Done done);
   void RecordOutcome(const Outcome& outcome, absl::Time queued);
 
   std::vector<prometheus::MetricFamily> Collect() const override;
 
  private:
+  void RecordCall(std::string_view method, const absl::Status& status, absl::Duration duration);
+
   const Scheduler& scheduler_;
   absl::Span<const std::unique_ptr<Worker>> workers_;
   prometheus::Registry registry_;

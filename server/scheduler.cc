@@ -8,6 +8,8 @@
 namespace fuseline {
 namespace {
 
+constexpr std::string_view kQueueFull = "the queue is full";
+
 int64_t TransferBytes(const Job& job) {
   int64_t bytes = 0;
   for (const TensorType& type : job.inputs) bytes += type.bytes();
@@ -16,6 +18,10 @@ int64_t TransferBytes(const Job& job) {
 }
 
 }  // namespace
+
+bool IsQueueFull(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && status.message().starts_with(kQueueFull);
+}
 
 void Scheduler::Submit(Job job) {
   Key key = {job.graph->id, job.rows_independent, job.inputs};
@@ -28,7 +34,7 @@ void Scheduler::Submit(Job job) {
   if (jobs_ >= options_.max_jobs || (jobs_ > 0 && bytes_ + bytes > options_.max_bytes)) {
     const std::string load = absl::StrCat(jobs_, " requests of ", bytes_, " bytes");
     lock.Release();
-    job.done(absl::ResourceExhaustedError(absl::StrCat("the queue is full: it holds ", load)));
+    job.done(absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", load)));
     return;
   }
   ++jobs_;

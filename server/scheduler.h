@@ -28,6 +28,9 @@ struct SchedulerOptions {
   int64_t max_batch_bytes = int64_t{128} << 20;
 };
 
+// Tells the RESOURCE_EXHAUSTED of a full queue, which is worth a retry, from a device's.
+bool IsQueueFull(const absl::Status& status);
+
 // There is no delay to tune and no thread. A worker with room takes whatever is waiting, so an idle
 // device starts a lone request at once, and batches form from what arrives while devices are busy.
 // Jobs that can share a launch share a queue, and the queues take turns.

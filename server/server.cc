@@ -13,6 +13,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "prometheus/exposer.h"
+#include "server/oip/service.h"
 #include "server/service.h"
 
 namespace fuseline {
@@ -30,13 +31,17 @@ absl::Status CannotListen(std::string_view what, std::string_view address) {
 class RunningServer final : public Server {
  public:
   explicit RunningServer(std::unique_ptr<Engine> engine)
-      : engine_(std::move(engine)), service_(*engine_) {}
+      : engine_(std::move(engine)),
+        respond_(*engine_->metrics()),
+        service_(*engine_, respond_),
+        oip_service_(*engine_, respond_) {}
 
   ~RunningServer() override {
     if (grpc_ == nullptr) return;
     // Calls that would never end by themselves, such as health watches, are cancelled after this.
     constexpr auto kGrace = std::chrono::seconds(30);
     grpc_->GetHealthCheckService()->Shutdown();
+    oip_service_.CloseStreams();
     grpc_->Shutdown(std::chrono::system_clock::now() + kGrace);
   }
 
@@ -65,16 +70,32 @@ class RunningServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(INT_MAX);
     builder.RegisterService(&service_);
+    builder.RegisterService(&oip_service_);
     grpc_ = builder.BuildAndStart();
     if (grpc_ == nullptr) return CannotListen("gRPC", address);
-    grpc_->GetHealthCheckService()->SetServingStatus(v1::Fuseline::service_full_name(), true);
+    SetServing(false);
     address_ = WithPort(address, port);
     return absl::OkStatus();
   }
 
+  absl::Status LoadModels() {
+    RETURN_IF_ERROR(engine_->models().LoadAll()).SetPrepend() << "cannot read the model folder ";
+    SetServing(true);
+    return absl::OkStatus();
+  }
+
  private:
+  void SetServing(bool serving) {
+    for (const char* service : {"", v1::Fuseline::service_full_name(),
+                                inference::GRPCInferenceService::service_full_name()}) {
+      grpc_->GetHealthCheckService()->SetServingStatus(service, serving);
+    }
+  }
+
   std::unique_ptr<Engine> engine_;
+  Responder respond_;
   Service service_;
+  oip::Service oip_service_;
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::unique_ptr<grpc::Server> grpc_;
   std::string address_;
@@ -88,6 +109,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   auto server = std::make_unique<RunningServer>(std::move(engine));
   RETURN_IF_ERROR(server->ServeMetrics(options.metrics));
   RETURN_IF_ERROR(server->ServeGrpc(options.listen));
+  RETURN_IF_ERROR(server->LoadModels());
   return server;
 }
 

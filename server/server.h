@@ -19,6 +19,7 @@ struct ServerOptions {
 // Serves from Start until it is destroyed; the destructor first answers the calls in progress.
 class Server {
  public:
+  // Returns once every model is ready or has failed. Until then the server is live but not ready.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
   virtual ~Server() = default;
 

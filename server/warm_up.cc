@@ -1,78 +1,97 @@
 #include "server/warm_up.h"
 
 #include <algorithm>
-#include <set>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "graph/infer.h"
-#include "re2/re2.h"
+#include "graph/failure.h"
+#include "server/call.h"
+#include "server/graph_model.h"
 
 namespace fuseline {
 namespace {
 
-// The declared inputs, with `size` wherever any size is allowed.
-std::vector<TensorType> InputsAt(const Graph& graph, int64_t size) {
-  std::vector<TensorType> inputs;
-  for (const ValueId id : graph.inputs) {
-    inputs.push_back(std::get<Input>(graph.values[id].source).declared);
-    std::ranges::replace(inputs.back().shape, kAnySize, size);
+using Workers = absl::Span<const std::unique_ptr<Worker>>;
+
+// Larger inputs decide no shapes, and are tried without elements.
+constexpr int64_t kMostZeroBytes = 1 << 16;
+// No value of a trial is larger, unless the trial is the smallest that the model allows.
+constexpr int64_t kMostValueBytes = int64_t{128} << 20;
+
+// A job to plan for. It has no data, and cannot run.
+absl::StatusOr<Job> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length) {
+  std::vector<DecodedTensor> inputs;
+  for (TensorType& type : TypesAt(model->inputs(), rows, length)) {
+    std::string zeros(type.bytes() <= kMostZeroBytes ? type.bytes() : 0, '\0');
+    ASSIGN_OR_RETURN(inputs.emplace_back(),
+                     DecodedTensor::Owning(std::move(type), std::move(zeros), false));
   }
-  return inputs;
+  const std::vector<std::string_view> unnamed(inputs.size());
+  ASSIGN_OR_RETURN(const Call call, Call::From(model, unnamed, std::move(inputs)));
+  Job job = call.ToJob();
+  job.data.clear();
+  return job;
 }
 
-// Whether an input may have any size along some axis from `first` on.
-bool HasFreeAxis(const Graph& graph, int first) {
-  return std::ranges::any_of(InputsAt(graph, kAnySize), [&](const TensorType& type) {
-    return type.rank() > first &&
-           std::count(type.shape.begin() + first, type.shape.end(), kAnySize) > 0;
-  });
+absl::Status Prepare(const absl::StatusOr<Job>& trial, Workers workers) {
+  RETURN_IF_ERROR(trial.status());
+  for (const std::unique_ptr<Worker>& worker : workers) {
+    RETURN_IF_ERROR(worker->Prepare(trial->graph, trial->inputs));
+  }
+  return absl::OkStatus();
 }
 
-// Whether no choice of the free sizes could mend a failure. It tries each size that the graph
-// mentions; the failure must be the same for all, apart from the shapes that it quotes.
-bool FailsAtAnySize(const Graph& graph, const absl::Status& failure) {
-  constexpr size_t kMostSizes = 64;
-  std::set<int64_t> sizes = {2};
-  for (const Value& value : graph.values) {
-    if (value.node() != nullptr) continue;
-    const Tensor* constant = value.constant();
-    const Shape& shape =
-        (constant != nullptr ? constant->type : std::get<Input>(value.source).declared).shape;
-    if (std::ranges::count(shape, kAnySize) > 1) return false;  // They may need different sizes.
-    sizes.insert(shape.begin(), shape.end());
+// Kernels change with a size only where a tile rule does, and those are far apart. A size that
+// fails is one that the model does not take, or one past a limit.
+void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
+  if (!HasFreeAxis(model->inputs(), 0)) return;
+  const bool free_length = HasFreeAxis(model->inputs(), 1);
+  for (const int64_t length : {1, 16, 128}) {
+    for (const int64_t rows : {1, 2, 8, 32, 128}) {
+      const absl::StatusOr<Job> trial = Trial(model, rows, length);
+      if (!trial.ok()) continue;
+      if (trial->largest_value_bytes > kMostValueBytes) break;
+      if (rows > 8 && (free_length || !trial->rows_independent)) break;
+      if (!Prepare(trial, workers).ok()) break;
+    }
+    if (!free_length) break;
   }
-  sizes.erase(kAnySize);
-  const auto gist = [](const absl::Status& status) {
-    std::string message(status.message());
-    RE2::GlobalReplace(&message, R"(\[[0-9,]*\])", "");
-    return message;
-  };
-  return sizes.size() <= kMostSizes && std::ranges::all_of(sizes, [&](int64_t size) {
-           return gist(InferTypes(graph, InputsAt(graph, size)).status()) == gist(failure);
-         });
+}
+
+// Shapes and axes are integers, and scales and ranges are scalars or lists.
+bool MayDecideShapes(const Port& input) {
+  return input.type.element.type_class() == TypeClass::kInteger || input.type.rank() <= 1;
+}
+
+// Whether every call would fail as one with zeros did.
+bool IsHopeless(const Model& model, const absl::Status& status) {
+  if (HasFreeAxis(model.inputs(), 0)) return false;
+  const std::string reason = GetFailure(status).value_or(Failure{}).reason;
+  return reason == "unknown_operator" || reason == "unsupported_type" ||
+         reason == "bad_attribute" || std::ranges::none_of(model.inputs(), MayDecideShapes);
 }
 
 }  // namespace
 
-absl::Status WarmUp(const std::shared_ptr<const Graph>& graph,
-                    absl::Span<const std::unique_ptr<Worker>> workers) {
-  const absl::StatusOr<ValueTypes> types = InferTypes(*graph, InputsAt(*graph, 1));
-  if (!types.ok()) {
-    const bool hopeless = !HasFreeAxis(*graph, 0) || FailsAtAnySize(*graph, types.status());
-    return hopeless ? types.status() : absl::OkStatus();
+absl::Status WarmUp(const std::shared_ptr<const Graph>& graph, Workers workers) {
+  RETURN_IF_ERROR(CheckCanRun(*graph));
+  if (HasFreeAxis(InputPorts(*graph), 1)) return absl::OkStatus();
+  const absl::StatusOr<std::shared_ptr<Model>> model = MakeGraphModel(graph);
+  if (!model.ok()) return absl::OkStatus();  // It needs a number of rows that was not tried.
+  if (const absl::StatusOr<Job> smallest = Trial(*model, 1, 1); smallest.ok()) {
+    RETURN_IF_ERROR(Prepare(smallest, workers));
   }
-  if (HasFreeAxis(*graph, 1)) return absl::OkStatus();
+  PrepareLargerSizes(*model, workers);
+  return absl::OkStatus();
+}
 
-  // Kernels change with the batch only where a tile rule does, and those are far apart.
-  const int64_t most_rows = HasFreeAxis(*graph, 0) && RowsAreIndependent(*graph, *types) ? 128 : 1;
-  for (const std::unique_ptr<Worker>& worker : workers) {
-    RETURN_IF_ERROR(worker->Prepare(graph, InputsAt(*graph, 1)));
-    for (int64_t rows = 2; rows <= most_rows; rows *= 4) {
-      if (!worker->Prepare(graph, InputsAt(*graph, rows)).ok()) break;  // Past a limit.
-    }
-  }
+absl::Status WarmUp(const std::shared_ptr<Model>& model, Workers workers) {
+  absl::Status status = Prepare(Trial(model, 1, 1), workers);
+  if (!status.ok() && IsHopeless(*model, status)) return status;
+  PrepareLargerSizes(model, workers);
   return absl::OkStatus();
 }
 

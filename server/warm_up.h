@@ -1,4 +1,5 @@
-// Gets a graph ready on the devices before its first request.
+// Gets a graph or a model ready on the devices before its first request: uploads its constants, and
+// compiles its kernels for a range of sizes. Both functions block.
 
 #pragma once
 
@@ -6,14 +7,17 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "graph/graph.h"
+#include "graph/model.h"
 #include "worker/worker.h"
 
 namespace fuseline {
 
-// Validates the graph as far as its declared inputs allow. Where they fix every size but the
-// batch's, also uploads its constants and compiles its kernels for a range of batch sizes. Blocks.
+// Fails if the graph could run at no size. Prepares it only if no size but the batch's is free.
 absl::Status WarmUp(const std::shared_ptr<const Graph>& graph,
+                    absl::Span<const std::unique_ptr<Worker>> workers);
+
+// Tries zeros at a few small sizes, and fails only where no other inputs could do better.
+absl::Status WarmUp(const std::shared_ptr<Model>& model,
                     absl::Span<const std::unique_ptr<Worker>> workers);
 
 }  // namespace fuseline

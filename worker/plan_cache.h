@@ -32,14 +32,14 @@ class PlanCache {
                                                    const std::vector<TensorType>& inputs,
                                                    IfCold if_cold = IfCold::kCompile);
 
+  void DropPlansOfDeadGraphs();
+
  private:
   // Keeps a graph's constants resident when other traffic has pushed its plans out.
   struct Pin {
     std::weak_ptr<const Graph> graph;
     std::shared_ptr<LoadedPlan> plan;
   };
-
-  void DropPlansOfDeadGraphs();
 
   Device& device_;
   PlanLoader loader_;

@@ -67,6 +67,8 @@ class DeviceWorker final : public Worker {
     return plans_.Load(graph, inputs).status();
   }
 
+  void FreeDeadGraphs() override { plans_.DropPlansOfDeadGraphs(); }
+
  private:
   struct Ready {
     Batch batch;

@@ -27,6 +27,9 @@ class Worker {
   // Loads the plan for these inputs ahead of any request. Blocks the caller, but not the device.
   virtual absl::Status Prepare(const std::shared_ptr<const Graph>& graph,
                                const std::vector<TensorType>& inputs) = 0;
+
+  // Frees the plans and constants of graphs that no longer exist, without waiting for a new plan.
+  virtual void FreeDeadGraphs() = 0;
 };
 
 // `source` must outlive the workers. Sets environment variables for the drivers, so call it before

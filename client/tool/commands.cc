@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/file.h"
+#include "files/file.h"
 #include "client/load_report.h"
-#include "client/npy.h"
+#include "files/npy.h"
 #include "proto/tensor_codec.h"
 
 namespace fuseline {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/text_format.h"
+#include "files/text_format.h"
 #include "graph/failure.h"
 
 namespace fuseline {

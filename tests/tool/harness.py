@@ -17,11 +17,15 @@ PATIENCE_SECONDS = 120
 class Server:
     """A context in which a server runs on loopback."""
 
-    def __init__(self, bin_dir, listen="127.0.0.1:0"):
-        self.command = [bin_dir / "fuseline-server", "--listen", listen, "--metrics", "127.0.0.1:0"]
+    def __init__(self, bin_dir, *flags, listen="127.0.0.1:0", log=None):
+        addresses = ["--listen", listen, "--metrics", "127.0.0.1:0"]
+        self.command = [bin_dir / "fuseline-server", *addresses, *flags]
+        self.log = log
 
     def __enter__(self):
-        self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            self.command, stdout=subprocess.PIPE, stderr=self.log, text=True
+        )
         with self.process.stdout as stdout:
             line = stdout.readline()
         ready = re.fullmatch(r"listening on (\S+), metrics on (\S+)\n", line)
@@ -33,12 +37,15 @@ class Server:
         self.process.terminate()
         assert self.process.wait(PATIENCE_SECONDS) == 0
 
-    def answered(self):
-        """The number of requests that the server has timed."""
+    def metric(self, prefix):
+        """The sum of the series that start with `prefix`."""
         with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
             text = page.read().decode()
-        counts = re.findall(r"^fuseline_request_duration_seconds_count\S* (\S+)", text, re.M)
-        return sum(map(float, counts))
+        return sum(map(float, re.findall(rf"^fuseline_{re.escape(prefix)}\S* (\S+)", text, re.M)))
+
+    def answered(self):
+        """The number of requests that the server has timed."""
+        return self.metric("request_duration_seconds_count")
 
 
 class Tool:

@@ -9,6 +9,7 @@ import pytest
 from harness import assert_same, sample
 
 DTYPES = {"f4": "F32", "f2": "F16", "i4": "S32", "i2": "S16", "i1": "S8", "u1": "U8"}
+DTYPES |= {"i8": "S64", "b1": "BOOL"}
 
 
 def saved(array, version=None):
@@ -41,7 +42,7 @@ def copy(tool, array):
 @pytest.mark.parametrize("byte_order", "<>")
 @pytest.mark.parametrize("code", DTYPES)
 def test_any_type_byte_order_and_order(tool, code, byte_order, order):
-    x = np.arange(24, dtype=code).reshape(2, 3, 1, 4)
+    x = np.arange(24).astype(code).reshape(2, 3, 1, 4)
     assert_same(copy(tool, x.astype(byte_order + code, order=order)), x)
 
 
@@ -80,8 +81,7 @@ def test_tensors_larger_than_grpcs_default_limit(tool):
 GOOD = saved(sample(2, 3))
 BAD_FILES = {
     "float64": (saved(np.ones(3)), "save array.astype(np.float32)"),
-    "int64": (saved(np.arange(3)), "save array.astype(np.int32)"),
-    "bool": (saved(np.ones(3, bool)), "convert it with astype() to one of float32,"),
+    "uint32": (saved(np.ones(3, np.uint32)), "convert it with astype() to one of float32,"),
     "strings": (saved(np.array(["a"])), 'type "U1"'),
     "records": (saved(np.zeros(2, [("shape", "<f4")])), "holds records"),
     "objects": (saved(np.array([{}])), "pickled Python objects"),

@@ -1,4 +1,4 @@
-#include "client/graph_file.h"
+#include "files/graph_file.h"
 
 #include <string>
 #include <string_view>
@@ -9,9 +9,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/file.h"
-#include "client/npy.h"
-#include "client/text_format.h"
+#include "files/file.h"
+#include "files/npy.h"
+#include "files/text_format.h"
 #include "google/protobuf/json/json.h"
 #include "graph/failure.h"
 #include "proto/tensor_codec.h"

@@ -1,4 +1,4 @@
-#include "client/npy.h"
+#include "files/npy.h"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/file.h"
+#include "files/file.h"
 #include "graph/failure.h"
 #include "proto/tensor_codec.h"
 #include "re2/re2.h"
@@ -34,10 +34,12 @@ struct NumpyType {
 constexpr auto kTypes = std::to_array<NumpyType>({
     {"f4", "float32", DType::kF32},
     {"f2", "float16", DType::kF16},
+    {"i8", "int64", DType::kS64},
     {"i4", "int32", DType::kS32},
     {"i2", "int16", DType::kS16},
     {"i1", "int8", DType::kS8},
     {"u1", "uint8", DType::kU8},
+    {"b1", "bool", DType::kBool},
 });
 
 struct Header {
@@ -57,10 +59,6 @@ absl::StatusOr<DType> ParseType(std::string_view code) {
   if (code == "f8") {
     return Bad("holds float64, NumPy's default, which Fuseline does not compute in; ",
                "save array.astype(np.float32) instead");
-  }
-  if (code == "i8") {
-    return Bad("holds int64, NumPy's default, which Fuseline does not compute in; ",
-               "save array.astype(np.int32) or array.astype(np.float32) instead");
   }
   if (code == "O") return Bad("holds pickled Python objects; save an array of numbers instead");
   const auto name = [](std::string* out, const NumpyType& row) { out->append(row.name); };
@@ -177,7 +175,7 @@ absl::StatusOr<v1::Tensor> ReadNpy(const std::filesystem::path& path) {
 }
 
 std::string NpyHeader(const TensorType& type) {
-  const DType storage = Traits(type.element.dtype).storage;
+  const DType storage = PlainType(type.element.dtype);
   std::string text =
       absl::StrCat("{'descr': '", type.element.bytes() == 1 ? "|" : "<",
                    std::ranges::find(kTypes, storage, &NumpyType::dtype)->code,
@@ -192,7 +190,7 @@ std::string NpyHeader(const TensorType& type) {
 }
 
 bool Reinterpret(const ElementType& meaning, v1::Tensor& tensor) {
-  if (static_cast<v1::DataType>(Traits(meaning.dtype).storage) != tensor.dtype()) return false;
+  if (static_cast<v1::DataType>(PlainType(meaning.dtype)) != tensor.dtype()) return false;
   EncodeType({meaning, {tensor.shape().begin(), tensor.shape().end()}}, &tensor);
   return true;
 }

@@ -1,4 +1,4 @@
-#include "client/text_format.h"
+#include "files/text_format.h"
 
 #include <string>
 

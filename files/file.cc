@@ -1,4 +1,4 @@
-#include "client/file.h"
+#include "files/file.h"
 
 #include <unistd.h>
 

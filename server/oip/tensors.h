@@ -1,0 +1,33 @@
+// Tensors as the Open Inference Protocol spells them.
+
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "graph/model.h"
+#include "inference/inference.pb.h"
+#include "server/decode_graph.h"
+
+namespace fuseline::oip {
+
+// The protocol has no quantized or fixed-point types, so those travel as their integer codes.
+inference::DataType ConfigType(DType dtype);
+std::string_view TypeName(DType dtype);  // "FP32".
+
+// Sets the name, type and shape of a model's or a response's tensor.
+template <typename Message>
+void Describe(std::string_view name, const TensorType& type, Message* message) {
+  message->set_name(name);
+  message->set_datatype(TypeName(type.element.dtype));
+  message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
+// Takes the elements from `raw`, without a copy, or where that is null from the typed contents.
+// Integer codes take their meaning from the port of the input's name.
+absl::StatusOr<DecodedTensor> DecodeInput(
+    const inference::ModelInferRequest::InferInputTensor& input, const std::string* raw,
+    absl::Span<const Port> ports);
+
+}  // namespace fuseline::oip
