@@ -7,6 +7,6 @@ target_link_libraries(fuseline_load PUBLIC fuseline_client
                       PRIVATE hdr_histogram::hdr_histogram)
 
 add_executable(fuseline tool/commands.cc tool/description.cc tool/main.cc tool/operation.cc
-               tool/request.cc)
+               tool/request.cc tool/target.cc)
 target_link_libraries(fuseline PRIVATE mimalloc fuseline_files fuseline_load absl::log_initialize
                       absl::str_format CLI11::CLI11)

@@ -158,4 +158,8 @@ absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() {
   return impl_->Await<v1::ListDevicesResponse>("ListDevices", Serialize(v1::ListDevicesRequest()));
 }
 
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels() {
+  return impl_->Await<v1::ListModelsResponse>("ListModels", Serialize(v1::ListModelsRequest()));
+}
+
 }  // namespace fuseline

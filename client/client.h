@@ -20,8 +20,8 @@ struct ClientOptions {
 };
 
 // Calls a server. service.proto describes each call and its errors; GetFailure reads the reason of
-// an INVALID_ARGUMENT, and UNAVAILABLE means that no server answers. Messages may be as large as
-// protobuf allows, 2 GiB.
+// an INVALID_ARGUMENT, and UNAVAILABLE means that no server answers, or that a model is not ready.
+// Messages may be as large as protobuf allows, 2 GiB.
 //
 // Thread-safe.
 class Client {
@@ -49,6 +49,7 @@ class Client {
   absl::StatusOr<std::string> RegisterGraph(const v1::Graph& graph);
 
   absl::StatusOr<v1::ListDevicesResponse> ListDevices();
+  absl::StatusOr<v1::ListModelsResponse> ListModels();
 
  private:
   class Impl;

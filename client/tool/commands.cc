@@ -5,27 +5,25 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "files/file.h"
 #include "client/load_report.h"
+#include "files/file.h"
 #include "files/npy.h"
 #include "proto/tensor_codec.h"
 
 namespace fuseline {
 namespace {
 
-absl::Status CheckOutputFiles(const v1::ExecuteRequest& request,
+absl::Status CheckOutputFiles(absl::Span<const std::string> outputs,
                               absl::Span<const std::string> files) {
-  const auto& names = request.graph().outputs();
-  const int outputs = request.has_graph() ? names.size() : 1;
   // A graph without outputs is the server's to refuse.
-  if (outputs != 0 && std::cmp_not_equal(files.size(), outputs)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("expected one -o for each output (",
-                     request.has_graph() ? absl::StrJoin(names, ", ") : "an operator has one",
-                     "), but got ", files.size()));
+  if (!outputs.empty() && files.size() != outputs.size()) {
+    return absl::InvalidArgumentError(absl::StrCat("expected one -o for each output (",
+                                                   absl::StrJoin(outputs, ", "), "), but got ",
+                                                   files.size()));
   }
   std::set<std::filesystem::path> seen;
   for (const std::filesystem::path file : files) {
@@ -44,13 +42,22 @@ absl::Status ReplaceGraphById(Client& client, v1::ExecuteRequest& request) {
   return absl::OkStatus();
 }
 
+absl::Status PrintTypes(std::string_view prefix,
+                        const google::protobuf::RepeatedPtrField<v1::Tensor>& tensors) {
+  for (const v1::Tensor& tensor : tensors) {
+    ASSIGN_OR_RETURN(const TensorType type, DecodeType(tensor));
+    absl::PrintF("%s%s: %s\n", prefix, absl::Utf8SafeCEscape(tensor.name()), type.ToString());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RunCommand(Client& client, const RequestArguments& arguments,
                         absl::Span<const std::string> output_files) {
-  ASSIGN_OR_RETURN(const auto request, BuildRequest(arguments, Descriptions::kRefuse));
-  RETURN_IF_ERROR(CheckOutputFiles(request, output_files));
-  ASSIGN_OR_RETURN(const v1::ExecuteResponse response, client.Execute(request));
+  ASSIGN_OR_RETURN(const auto request, BuildRequest(client, arguments, Descriptions::kRefuse));
+  RETURN_IF_ERROR(CheckOutputFiles(request.outputs, output_files));
+  ASSIGN_OR_RETURN(const v1::ExecuteResponse response, client.Execute(request.message));
   if (std::cmp_not_equal(response.outputs_size(), output_files.size())) {
     return absl::InternalError(absl::StrCat("the server sent ", response.outputs_size(),
                                             " outputs instead of ", output_files.size()));
@@ -71,19 +78,15 @@ absl::Status RunCommand(Client& client, const RequestArguments& arguments,
 }
 
 absl::Status ValidateCommand(Client& client, const RequestArguments& arguments) {
-  ASSIGN_OR_RETURN(const auto request, BuildRequest(arguments, Descriptions::kLeaveEmpty));
-  ASSIGN_OR_RETURN(const v1::ValidateResponse response, client.Validate(request));
-  for (const v1::Tensor& output : response.outputs()) {
-    ASSIGN_OR_RETURN(const TensorType type, DecodeType(output));
-    absl::PrintF("%s: %s\n", output.name(), type.ToString());
-  }
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto request, BuildRequest(client, arguments, Descriptions::kLeaveEmpty));
+  ASSIGN_OR_RETURN(const v1::ValidateResponse response, client.Validate(request.message));
+  return PrintTypes("", response.outputs());
 }
 
 absl::Status ExplainCommand(Client& client, const RequestArguments& arguments) {
-  ASSIGN_OR_RETURN(auto request, BuildRequest(arguments, Descriptions::kLeaveEmpty));
-  RETURN_IF_ERROR(ReplaceGraphById(client, request));
-  ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client.Explain(request));
+  ASSIGN_OR_RETURN(auto request, BuildRequest(client, arguments, Descriptions::kLeaveEmpty));
+  RETURN_IF_ERROR(ReplaceGraphById(client, request.message));
+  ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client.Explain(request.message));
   absl::PrintF("device:   %s\n", plan.device().name());
   absl::PrintF("batching: %s\n",
                plan.batching() == v1::ExplainResponse::MERGED ? "merged along axis 0" : "stacked");
@@ -107,11 +110,24 @@ absl::Status DevicesCommand(Client& client) {
   return absl::OkStatus();
 }
 
+absl::Status ModelsCommand(Client& client) {
+  ASSIGN_OR_RETURN(const v1::ListModelsResponse response, client.ListModels());
+  for (const v1::Model& model : response.models()) {
+    const std::string version = model.version().empty() ? "" : ", version " + model.version();
+    absl::PrintF("%s: %s%s\n", model.name(), model.state(), version);
+    RETURN_IF_ERROR(PrintTypes("  input  ", model.inputs()));
+    RETURN_IF_ERROR(PrintTypes("  output ", model.outputs()));
+    if (model.reason().empty()) continue;
+    absl::PrintF("  %s%s\n", version.empty() ? "" : "not replaced: ", model.reason());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status BenchCommand(Client& client, const RequestArguments& arguments,
                           const LoadOptions& options) {
-  ASSIGN_OR_RETURN(auto request, BuildRequest(arguments, Descriptions::kFillRandomly));
-  RETURN_IF_ERROR(ReplaceGraphById(client, request));
-  ASSIGN_OR_RETURN(const LoadResult result, RunLoad(client, request, options));
+  ASSIGN_OR_RETURN(auto request, BuildRequest(client, arguments, Descriptions::kFillRandomly));
+  RETURN_IF_ERROR(ReplaceGraphById(client, request.message));
+  ASSIGN_OR_RETURN(const LoadResult result, RunLoad(client, request.message, options));
   absl::PrintF("%s", LoadReport(result));
   return result.status();
 }

@@ -17,6 +17,7 @@ absl::Status RunCommand(Client& client, const RequestArguments& arguments,
 absl::Status ValidateCommand(Client& client, const RequestArguments& arguments);
 absl::Status ExplainCommand(Client& client, const RequestArguments& arguments);
 absl::Status DevicesCommand(Client& client);
+absl::Status ModelsCommand(Client& client);
 
 // Fails, after it has printed the report, if any request did.
 absl::Status BenchCommand(Client& client, const RequestArguments& arguments,

@@ -19,7 +19,7 @@ namespace {
 
 bool IsPlain(v1::DataType dtype) {
   const absl::StatusOr<DType> decoded = DecodeDType(dtype);
-  return decoded.ok() && Traits(*decoded).storage == *decoded;
+  return decoded.ok() && PlainType(*decoded) == *decoded;
 }
 
 }  // namespace
@@ -34,8 +34,8 @@ absl::StatusOr<v1::Tensor> ParseDescription(std::string_view description) {
   const auto [type, sizes] = parts;
   v1::DataType dtype{};
   if (!v1::DataType_Parse(absl::AsciiStrToUpper(type), &dtype) || !IsPlain(dtype)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(description), ": the type must be f32, f16, s32, s16, s8 or u8"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quote(description), ": the type must be f32, f16, s64, s32, s16, s8, u8 or bool"));
   }
   v1::Tensor tensor;
   tensor.set_dtype(dtype);
@@ -51,7 +51,7 @@ absl::StatusOr<v1::Tensor> ParseDescription(std::string_view description) {
   return tensor;
 }
 
-absl::Status FillRandomly(std::mt19937& random, v1::Tensor& tensor) {
+absl::Status FillRandomly(std::mt19937& random, bool is_index, v1::Tensor& tensor) {
   ASSIGN_OR_RETURN(const TensorType type, DecodeType(tensor));
   if (type.bytes() > kMaxMessageBytes) {
     return absl::InvalidArgumentError(
@@ -61,6 +61,7 @@ absl::Status FillRandomly(std::mt19937& random, v1::Tensor& tensor) {
   const bool real = traits.type_class == TypeClass::kFloat;
   std::uniform_real_distribution<double> uniform(real ? -1 : traits.lowest,
                                                  real ? 1 : traits.highest);
+  if (is_index) uniform = std::uniform_real_distribution<double>(0, 1);
   std::string& data = *tensor.mutable_data();
   data.resize(type.bytes());
   for (size_t at = 0; at < data.size(); at += traits.bytes) {

@@ -16,7 +16,8 @@ bool IsDescription(std::string_view argument);
 // A tensor of a plain type, without elements. "f32:" is a scalar.
 absl::StatusOr<v1::Tensor> ParseDescription(std::string_view description);
 
-// Gives `tensor` uniform elements: floats in [-1, 1], and integers over their whole range.
-absl::Status FillRandomly(std::mt19937& random, v1::Tensor& tensor);
+// Gives `tensor` uniform elements: floats in [-1, 1], and integers over their whole range. One that
+// `is_index` gets 0 and 1, which suit a token, a segment and a mask alike.
+absl::Status FillRandomly(std::mt19937& random, bool is_index, v1::Tensor& tensor);
 
 }  // namespace fuseline

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "client/tool/commands.h"
 #include "client/tool/operation.h"
+#include "client/tool/target.h"
 #include "graph/failure.h"
 
 namespace fuseline {
@@ -29,12 +30,14 @@ CLI::Option* AddSeconds(CLI::App& app, const std::string& name, absl::Duration& 
 CLI::App* AddRequestCommand(CLI::App& app, const std::string& name, const std::string& help,
                             const std::string& input_help, RequestArguments& arguments) {
   CLI::App* command = app.add_subcommand(name, help);
-  command->add_option("target", arguments.target, "A graph file, or one of: " + OperatorNames())
+  command
+      ->add_option("target", arguments.target,
+                   "A model, a graph file, or one of: " + OperatorNames())
       ->type_name("")
       ->required();
   command
       ->add_option("inputs", arguments.inputs,
-                   input_help + ", in order; for a graph, NAME= may come before each")
+                   input_help + ", in order; for a model or a graph, NAME= may come before each")
       ->type_name("");
   command->add_option("--set", arguments.settings, "An attribute of the operator; repeatable")
       ->type_name("KEY=VALUE")
@@ -52,6 +55,13 @@ CLI::App* AddRequestCommand(CLI::App& app, const std::string& name, const std::s
   return command;
 }
 
+void AddOutputFiles(CLI::App& command, std::vector<std::string>& files) {
+  command.add_option("-o,--output", files, "Where to write an output; one for each, in order")
+      ->type_name("OUT.npy")
+      ->allow_extra_args(false)
+      ->required();
+}
+
 int Report(const absl::Status& status) {
   if (status.ok()) return 0;
   const std::optional<Failure> failure = GetFailure(status);
@@ -63,7 +73,7 @@ int Report(const absl::Status& status) {
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Runs tensor operations and graphs on a Fuseline server.", "fuseline");
+  CLI::App app("Runs models, graphs and tensor operations on a Fuseline server.", "fuseline");
   app.set_version_flag("--version", "fuseline " FUSELINE_VERSION);
   app.require_subcommand(1)->fallthrough();
 
@@ -78,10 +88,18 @@ int Main(int argc, char** argv) {
 
   std::vector<std::string> output_files;
   CLI::App* run = AddRequestCommand(app, "run", "Run an operator or a graph", files, arguments);
-  run->add_option("-o,--output", output_files, "Where to write an output; one for each, in order")
-      ->type_name("OUT.npy")
-      ->allow_extra_args(false)
+  AddOutputFiles(*run, output_files);
+
+  CLI::App* infer = app.add_subcommand("infer", "Run one of the server's models");
+  const auto set_model = [&](const std::string& name) {
+    arguments.target = absl::StrCat(kModelPrefix, name);
+  };
+  infer->add_option_function<std::string>("model", set_model, "Its name")
+      ->type_name("")
       ->required();
+  infer->add_option("inputs", arguments.inputs, files + ", in order or each after NAME=")
+      ->type_name("");
+  AddOutputFiles(*infer, output_files);
 
   const CLI::App* validate = AddRequestCommand(
       app, "validate", "Check a request and print its outputs' types", descriptions, arguments);
@@ -97,6 +115,7 @@ int Main(int argc, char** argv) {
   AddSeconds(*bench, "--duration", load.duration, "How long to measure");
   AddSeconds(*bench, "--warm-up", load.warm_up, "How long to run before measuring");
 
+  const CLI::App* models = app.add_subcommand("models", "List the server's models");
   app.add_subcommand("devices", "List the server's devices");
 
   try {
@@ -106,10 +125,11 @@ int Main(int argc, char** argv) {
   }
 
   Client client(server, client_options);
-  if (run->parsed()) return Report(RunCommand(client, arguments, output_files));
+  if (run->parsed() || infer->parsed()) return Report(RunCommand(client, arguments, output_files));
   if (validate->parsed()) return Report(ValidateCommand(client, arguments));
   if (explain->parsed()) return Report(ExplainCommand(client, arguments));
   if (bench->parsed()) return Report(BenchCommand(client, arguments, load));
+  if (models->parsed()) return Report(ModelsCommand(client));
   return Report(DevicesCommand(client));
 }
 

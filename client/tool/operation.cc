@@ -78,14 +78,20 @@ absl::Status Set(std::string_view setting, pb::Message& attributes) {
 
 }  // namespace
 
+bool IsOperator(std::string_view word) {
+  const pb::FieldDescriptor* field = v1::Node::descriptor()->FindFieldByName(word);
+  return field != nullptr && field->containing_oneof() == &Operators();
+}
+
 absl::StatusOr<v1::Node> ParseOperation(std::string_view op,
                                         absl::Span<const std::string> settings) {
-  const pb::FieldDescriptor* field = v1::Node::descriptor()->FindFieldByName(op);
-  if (field == nullptr || field->containing_oneof() != &Operators()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown operator ", Quote(op), "; the operators are ", OperatorNames(),
-                     ". A graph file's path has a dot or a slash in it"));
+  if (!IsOperator(op)) {
+    return absl::InvalidArgumentError(absl::StrCat("unknown operator ", Quote(op),
+                                                   "; the operators are ", OperatorNames(),
+                                                   ". A graph file's path has a dot or a slash in "
+                                                   "it, and `fuseline models` lists the models"));
   }
+  const pb::FieldDescriptor* field = v1::Node::descriptor()->FindFieldByName(op);
   v1::Node node;
   pb::Message& attributes = *v1::Node::GetReflection()->MutableMessage(&node, field);
   for (const std::string& setting : settings) {

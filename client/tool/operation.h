@@ -17,6 +17,8 @@ namespace fuseline {
 absl::StatusOr<v1::Node> ParseOperation(std::string_view op,
                                         absl::Span<const std::string> settings);
 
+bool IsOperator(std::string_view word);
+
 // "add, sub, mul, ...".
 std::string OperatorNames();
 

@@ -11,27 +11,32 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "files/graph_file.h"
-#include "files/npy.h"
 #include "client/tool/description.h"
-#include "client/tool/operation.h"
+#include "client/tool/target.h"
+#include "files/npy.h"
 #include "graph/failure.h"
 #include "proto/tensor_codec.h"
 
 namespace fuseline {
 namespace {
 
-absl::Status SetTarget(const RequestArguments& arguments, v1::ExecuteRequest& request) {
-  if (arguments.target.find_first_of("./") == std::string::npos) {
-    ASSIGN_OR_RETURN(*request.mutable_operation(),
-                     ParseOperation(arguments.target, arguments.settings));
-  } else if (arguments.settings.empty()) {
-    ASSIGN_OR_RETURN(*request.mutable_graph(), ReadGraphFile(arguments.target));
-  } else {
-    return absl::InvalidArgumentError(
-        "--set is for operators; a graph file holds its own settings");
+using Tensors = google::protobuf::RepeatedPtrField<v1::Tensor>;
+
+// Returns the inputs that the target declares.
+Tensors SetTarget(Target target, Request& request) {
+  if (const auto* model = std::get_if<v1::Model>(&target)) {
+    request.message.set_model(model->name());
+    for (const v1::Tensor& output : model->outputs()) request.outputs.push_back(output.name());
+    return model->inputs();
   }
-  return absl::OkStatus();
+  if (auto* graph = std::get_if<v1::Graph>(&target)) {
+    request.outputs.assign(graph->outputs().begin(), graph->outputs().end());
+    *request.message.mutable_graph() = std::move(*graph);
+    return request.message.graph().inputs();
+  }
+  *request.message.mutable_operation() = std::get<v1::Node>(std::move(target));
+  request.outputs = {"result"};
+  return {};
 }
 
 // Splits NAME=SOURCE, unless a file is called just that.
@@ -44,18 +49,37 @@ std::pair<std::string_view, std::string_view> SplitName(std::string_view argumen
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-absl::StatusOr<v1::Tensor> ReadInput(std::string_view source, Descriptions descriptions,
-                                     std::mt19937& random) {
+absl::StatusOr<v1::Tensor> ReadInput(std::string_view source, Descriptions descriptions) {
   if (!IsDescription(source)) return ReadNpy(source);
-  if (descriptions == Descriptions::kRefuse) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Quote(source), " is a description, but this command needs a .npy file"));
+  if (descriptions != Descriptions::kRefuse) return ParseDescription(source);
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(source), " is a description, but this command needs a .npy file"));
+}
+
+absl::Status AddInputs(absl::Span<const std::string> arguments, Descriptions descriptions,
+                       v1::ExecuteRequest& request) {
+  for (const std::string& argument : arguments) {
+    const auto [name, source] = SplitName(argument);
+    if (!name.empty() && request.has_operation()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          Quote(argument), " is not a file; an operator takes inputs in order, and keys by --set"));
+    }
+    v1::Tensor& input = *request.add_inputs();
+    ASSIGN_OR_RETURN(input, ReadInput(source, descriptions));
+    input.set_name(name);
   }
-  ASSIGN_OR_RETURN(v1::Tensor tensor, ParseDescription(source));
-  if (descriptions == Descriptions::kFillRandomly) {
-    RETURN_IF_ERROR(FillRandomly(random, tensor));
+  return absl::OkStatus();
+}
+
+absl::Status FillDescriptions(v1::ExecuteRequest& request) {
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run sends the same data.
+  for (v1::Tensor& input : *request.mutable_inputs()) {
+    if (!input.data().empty()) continue;
+    const bool is_index =
+        request.has_model() && (input.dtype() == v1::S32 || input.dtype() == v1::S64);
+    RETURN_IF_ERROR(FillRandomly(random, is_index, input));
   }
-  return tensor;
+  return absl::OkStatus();
 }
 
 // Gives each input the first of `meanings` that is stored as it is; tells whether any took one.
@@ -93,9 +117,8 @@ absl::Status ApplyQuantization(std::string_view text, v1::ExecuteRequest& reques
   return absl::OkStatus();
 }
 
-// Integer inputs take the quantized or fixed-point types that the graph declares for them.
-void ApplyDeclarations(v1::ExecuteRequest& request) {
-  const auto& declarations = request.graph().inputs();
+// Integer inputs take the quantized or fixed-point types that are declared for them.
+void ApplyDeclarations(const Tensors& declarations, v1::ExecuteRequest& request) {
   for (int i = 0; i < std::min(request.inputs_size(), declarations.size()); ++i) {
     v1::Tensor& input = *request.mutable_inputs(i);
     const auto declaration = input.name().empty()
@@ -108,28 +131,28 @@ void ApplyDeclarations(v1::ExecuteRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<v1::ExecuteRequest> BuildRequest(const RequestArguments& arguments,
-                                                Descriptions descriptions) {
-  v1::ExecuteRequest request;
-  RETURN_IF_ERROR(SetTarget(arguments, request));
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run sends the same data.
-  for (const std::string& argument : arguments.inputs) {
-    const auto [name, source] = SplitName(argument);
-    if (!name.empty() && request.has_operation()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          Quote(argument), " is not a file; an operator takes inputs in order, and keys by --set"));
+absl::StatusOr<Request> BuildRequest(Client& client, const RequestArguments& arguments,
+                                     Descriptions descriptions) {
+  ASSIGN_OR_RETURN(Target target, ReadTarget(client, arguments.target, arguments.settings));
+  Request request;
+  v1::ExecuteRequest& message = request.message;
+  const Tensors declarations = SetTarget(std::move(target), request);
+  RETURN_IF_ERROR(AddInputs(arguments.inputs, descriptions, message));
+  if (message.has_model() && arguments.inputs.empty() && descriptions != Descriptions::kRefuse) {
+    for (v1::Tensor& input : *message.mutable_inputs() = declarations) {
+      std::ranges::replace(*input.mutable_shape(), kAnySize, 1);
     }
-    v1::Tensor& input = *request.add_inputs();
-    ASSIGN_OR_RETURN(input, ReadInput(source, descriptions, random));
-    input.set_name(name);
+  }
+  if (descriptions == Descriptions::kFillRandomly) {
+    RETURN_IF_ERROR(FillDescriptions(message));
   }
   if (arguments.fraction_bits) {
-    RETURN_IF_ERROR(ApplyFixedPoint(*arguments.fraction_bits, request));
+    RETURN_IF_ERROR(ApplyFixedPoint(*arguments.fraction_bits, message));
   }
   if (arguments.quantization) {
-    RETURN_IF_ERROR(ApplyQuantization(*arguments.quantization, request));
+    RETURN_IF_ERROR(ApplyQuantization(*arguments.quantization, message));
   }
-  ApplyDeclarations(request);
+  ApplyDeclarations(declarations, message);
   return request;
 }
 

@@ -1,4 +1,4 @@
-// From the arguments that run, validate, explain and bench share to the request that they mean.
+// From the arguments that the commands share to the request that they mean.
 
 #pragma once
 
@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "fuseline/v1/service.pb.h"
+#include "client/client.h"
 
 namespace fuseline {
 
 struct RequestArguments {
-  // A graph file if it has a dot or a slash, and otherwise an operator, whatever files exist.
+  // As ReadTarget takes it.
   std::string target;
-  // Each a .npy file or a description; for a graph, optionally after "NAME=".
+  // Each a .npy file or a description; for a graph or a model, optionally after "NAME=".
   std::vector<std::string> inputs;
   // KEY=VALUE.
   std::vector<std::string> settings;
@@ -27,8 +27,14 @@ struct RequestArguments {
 // What becomes of an input that is a description and not a file.
 enum class Descriptions : uint8_t { kRefuse, kLeaveEmpty, kFillRandomly };
 
+struct Request {
+  v1::ExecuteRequest message;
+  std::vector<std::string> outputs;  // Their names.
+};
+
 // Reads the files that the arguments name. Whether the request is valid is for the server to say.
-absl::StatusOr<v1::ExecuteRequest> BuildRequest(const RequestArguments& arguments,
-                                                Descriptions descriptions);
+// A model that is given no inputs gets descriptions of its own, with 1 for each free size.
+absl::StatusOr<Request> BuildRequest(Client& client, const RequestArguments& arguments,
+                                     Descriptions descriptions);
 
 }  // namespace fuseline
