@@ -10,7 +10,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_package(Protobuf CONFIG REQUIRED)
-foreach(package absl gRPC CLI11 hdr_histogram mimalloc prometheus-cpp)
+foreach(package absl gRPC CLI11 hdr_histogram mimalloc ONNX prometheus-cpp)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 find_package(OpenCL REQUIRED)

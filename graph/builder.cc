@@ -26,7 +26,8 @@ void GraphBuilder::AddInput(std::string_view name, TensorType declared) {
 }
 
 void GraphBuilder::AddConstant(std::string_view name, Tensor tensor) {
-  parts_.push_back({{std::string(name), std::move(tensor)}, {}});
+  parts_.push_back(
+      {{std::string(name), Constant{std::make_shared<Tensor>(std::move(tensor))}}, {}});
 }
 
 void GraphBuilder::AddNode(std::string_view name, Operator op,
@@ -122,6 +123,9 @@ absl::StatusOr<Graph> GraphBuilder::Build(std::string id) && {
   for (size_t part = 0; part < parts_.size(); ++part) {
     Value& value = graph.values[ids[part]] = std::move(parts_[part].value);
     if (std::holds_alternative<Input>(value.source)) graph.inputs.push_back(ids[part]);
+    if (auto* constant = std::get_if<Constant>(&value.source)) {
+      constant->key = absl::StrCat(graph.id, "/", part);
+    }
     if (auto* node = std::get_if<Node>(&value.source)) {
       for (ValueId& operand : node->operands) operand = ids[operand];
     }

@@ -18,14 +18,14 @@ OperandList OperandsOf(const Node& node, const Graph& graph, const ValueTypes& t
   return operands;
 }
 
-absl::StatusOr<TensorType> InferNode(const Node& node, Operands operands) {
+}  // namespace
+
+absl::StatusOr<TensorType> InferNode(const Operator& op, Operands operands) {
   ASSIGN_OR_RETURN(TensorType type,
-                   std::visit([&](const auto& op) { return op.Infer(operands); }, node.op));
+                   std::visit([&](const auto& each) { return each.Infer(operands); }, op));
   RETURN_IF_ERROR(CheckTensorType(type));
   return type;
 }
-
-}  // namespace
 
 absl::Status CheckTensorType(const TensorType& type) {
   RETURN_IF_ERROR(CheckElementType(type.element));
@@ -59,7 +59,7 @@ absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const Tenso
     const Value& value = graph.values[id];
     if (const Tensor* constant = value.constant()) types[id] = constant->type;
     if (const Node* node = value.node()) {
-      absl::StatusOr<TensorType> type = InferNode(*node, OperandsOf(*node, graph, types));
+      absl::StatusOr<TensorType> type = InferNode(node->op, OperandsOf(*node, graph, types));
       if (!type.ok()) return AtNode(type.status(), NameOf(node->op), value.name);
       types[id] = *std::move(type);
     }

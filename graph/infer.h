@@ -19,6 +19,9 @@ absl::Status CheckTensorType(const TensorType& type);
 // Whether `type` is what a declaration, which may hold kAnySize, describes.
 bool Matches(const TensorType& type, const TensorType& declared);
 
+// Validates one node, and gives its result's type.
+absl::StatusOr<TensorType> InferNode(const Operator& op, Operands operands);
+
 // Validates every node for inputs of the given types, in the order of `graph.inputs`. It does not
 // compare them with their declarations, which a merged batch need not match.
 absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const TensorType> inputs);

@@ -26,7 +26,7 @@ constexpr auto kTraits = std::to_array<DTypeTraits>({
     {"QASYMM8_SIGNED", TypeClass::kQuantized, 1, DType::kS8, INT8_MIN, INT8_MAX},
     // The highest is the last double below 2^63.
     {"S64", TypeClass::kInteger, 8, DType::kS64, -0x1p63, 0x1p63 - 1024},
-    {"BOOL", TypeClass::kInteger, 1, DType::kU8, 0, 1},
+    {"BOOL", TypeClass::kBool, 1, DType::kU8, 0, 1},
 });
 
 // Calls `use` with a zero of the C++ type that stores `dtype`.

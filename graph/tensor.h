@@ -29,7 +29,7 @@ enum class DType : uint8_t {
 };
 
 // What a type's bits mean.
-enum class TypeClass : uint8_t { kFloat, kInteger, kFixedPoint, kQuantized };
+enum class TypeClass : uint8_t { kFloat, kInteger, kFixedPoint, kQuantized, kBool };
 
 struct DTypeTraits {
   std::string_view name;

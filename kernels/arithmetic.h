@@ -16,6 +16,9 @@ Expression ToReal(const Expression& value, const ElementType& type);
 // The value of this type that stands for a float. Saturates, and takes NaN for zero. A float stays.
 Expression FromReal(const Expression& real, const ElementType& type);
 
+// The value of a tensor that has one element, as an argument and not a load.
+Expression Immediate(const Tensor& tensor);
+
 // Operands are over the result's domain, and have the given types.
 Expression Compute(const Elementwise& op, std::vector<Expression> operands,
                    absl::Span<const ElementType> types);

@@ -34,10 +34,12 @@ struct Draft {
   Target target;
   std::vector<Buffer> buffers;  // By BufferId.
   std::vector<Step> steps;
+  bool folding =
+      false;            // The steps now being added run at load, so all their buffers are resident.
   absl::Status status;  // The first thing that went past a limit.
 
   BufferId AddBuffer(int64_t bytes, bool resident = false) {
-    buffers.push_back({bytes, resident});
+    buffers.push_back({bytes, resident || folding});
     return static_cast<BufferId>(buffers.size()) - 1;
   }
 };

@@ -58,6 +58,8 @@ CType StorageOf(DType dtype) {
       return CType::kFloat;
     case DType::kF16:
       return CType::kHalf;
+    case DType::kS64:
+      return CType::kLong;
     case DType::kS32:
       return CType::kInt;
     case DType::kS16:

@@ -48,10 +48,10 @@ struct Term;
 using Expression = std::shared_ptr<const Term>;
 
 // A number that reaches the kernel as an argument, so that programs do not depend on it.
-using Scalar = std::variant<float, int32_t>;
+using Scalar = std::variant<float, int32_t, int64_t>;
 
 // OpenCL C, in which $0, $1... are the operands, $a, $b... the scalars as vectors of the term's
-// type, and $W the vector width as a suffix. It is never a caller's text.
+// type, $T that type, and $W the vector width as a suffix. It is never a caller's text.
 struct Formula {
   std::string code;
   std::vector<Expression> operands;

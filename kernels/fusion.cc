@@ -29,11 +29,13 @@ class Fuser {
       : graph_(graph), types_(types), budget_(budget), states_(types.size()) {}
 
   Fusion Run() && {
+    MarkConstants();
     MarkNeeds();
     for (ValueId id = 0; std::cmp_less(id, states_.size()); ++id) {
       if (states_[id].live) Visit(id);
     }
     Fusion fusion;
+    for (const State& state : states_) fusion.constant.push_back(state.constant);
     for (const ValueId id : graph_.outputs) fusion.outputs.push_back(OutputBuffer(id));
     for (const FusedKernel& kernel : kernels_) {
       for (const Access& load : LoadsOf(kernel.operands)) states_[load.buffer].stored = true;
@@ -46,6 +48,7 @@ class Fuser {
  private:
   struct State {
     bool live = false;
+    bool constant = false;
     bool in_memory = false;  // It must be placed.
     bool stored = false;
     Expression value;            // For readers, over its own shape: a load once it is placed.
@@ -57,23 +60,34 @@ class Fuser {
 
   CType Storage(ValueId id) const { return StorageOf(types_[id].element.dtype); }
 
+  void MarkConstants() {
+    for (size_t id = 0; id < states_.size(); ++id) {
+      const Node* node = graph_.values[id].node();
+      const auto constant = [&](ValueId operand) { return states_[operand].constant; };
+      states_[id].constant = node == nullptr ? graph_.values[id].constant() != nullptr
+                                             : std::ranges::all_of(node->operands, constant);
+    }
+  }
+
   void MarkNeeds() {
     for (const ValueId id : graph_.outputs) {
       states_[id].live = states_[id].in_memory = states_[id].stored = true;
     }
-    std::vector<bool> read_by_loop(states_.size());
+    std::vector<bool> read_often(states_.size());
     for (auto id = static_cast<ValueId>(states_.size()) - 1; id >= 0; --id) {
       const Node* node = graph_.values[id].node();
       if (node == nullptr || !states_[id].live) continue;
       const FusionClass fusion = FusionClassOf(node->op);
-      if (fusion == FusionClass::kElementwise && read_by_loop[id]) states_[id].in_memory = true;
+      if (fusion == FusionClass::kElementwise && read_often[id]) states_[id].in_memory = true;
       if (types_[id].count() == 0) continue;
       // A loop that reads each element many times takes views, but no arithmetic, in its loads.
+      // Nor is arithmetic on constants worth repeating at each run.
       const bool passes_on =
-          fusion == FusionClass::kAnchor || (fusion == FusionClass::kView && read_by_loop[id]);
+          fusion == FusionClass::kAnchor || (fusion == FusionClass::kView && read_often[id]);
       for (const ValueId operand : node->operands) {
         states_[operand].live = true;
-        if (passes_on) read_by_loop[operand] = true;
+        if (passes_on || (states_[operand].constant && !states_[id].constant))
+          read_often[operand] = true;
       }
     }
   }
@@ -88,11 +102,17 @@ class Fuser {
     std::vector<Expression> operands;
     state.nodes = {id};
     for (const ValueId operand : node->operands) {
-      operands.push_back(states_[operand].value);
+      const Tensor* constant = graph_.values[operand].constant();
+      const bool immediate = constant != nullptr && constant->type.count() == 1 &&
+                             FusionClassOf(node->op) == FusionClass::kElementwise;
+      operands.push_back(immediate ? Immediate(*constant) : states_[operand].value);
       state.nodes = Union(state.nodes, states_[operand].nodes);
     }
     if (HasMainLoop(FusionClassOf(node->op))) {
-      OpenKernel({.anchor = id, .operands = std::move(operands), .count = types_[id].count()});
+      OpenKernel({.anchor = id,
+                  .operands = std::move(operands),
+                  .count = types_[id].count(),
+                  .constant = state.constant});
       Settle(id, Last(), FromLoop(InRegisters(Storage(id))), {});
       return;
     }
@@ -105,6 +125,13 @@ class Fuser {
     if (const auto* transpose = std::get_if<Transpose>(&node.op)) {
       return Remap(operands[0],
                    IndexMap::Permute(first.shape, transpose->SourceAxes(first.rank())));
+    }
+    if (const auto* slice = std::get_if<Slice>(&node.op)) {
+      return Remap(operands[0], IndexMap::Slice(first.shape, slice->axis, slice->start, slice->size,
+                                                slice->step));
+    }
+    if (std::holds_alternative<Expand>(node.op)) {
+      return Remap(operands[0], IndexMap::Broadcast(first.shape, types_[id].shape));
     }
     std::vector<ElementType> elements;
     for (const ValueId operand : node.operands) elements.push_back(types_[operand].element);
@@ -134,20 +161,20 @@ class Fuser {
     IndexMap to_value;
     for (const Access& load : LoadsOf({value})) {
       const State& source = states_[load.buffer];
-      if (source.kernel <= latest) continue;
+      if (source.constant || source.kernel <= latest) continue;
       latest = source.kernel;
-      to_value = load.map.is_one_to_one() ? source.map.Then(load.map.Inverse()) : IndexMap();
+      to_value = load.map.is_permutation() ? source.map.Then(load.map.Inverse()) : IndexMap();
     }
     if (latest != kNowhere && TryJoin(id, latest, to_value)) return;
     // Unrelated values of one size can still share a launch, and often their loads.
     if (latest < Last() && !kernels_.back().anchor && TryJoin(id, Last(), {})) return;
-    OpenKernel({.count = types_[id].count()});
+    OpenKernel({.count = types_[id].count(), .constant = states_[id].constant});
     Settle(id, Last(), value, {});
   }
 
   bool TryJoin(ValueId id, int kernel, const IndexMap& to_value) {
     const FusedKernel& host = kernels_[kernel];
-    if (host.count != types_[id].count()) return false;
+    if (host.constant || states_[id].constant || host.count != types_[id].count()) return false;
     bool matches = true;
     const Expression value =
         Rewrite({Remap(states_[id].value, to_value)}, [&](const Expression& leaf) {
@@ -184,7 +211,7 @@ class Fuser {
 
   // Outputs are downloaded from the arena, so a constant is copied there.
   BufferId OutputBuffer(ValueId id) {
-    if (graph_.values[id].constant() == nullptr) return id;
+    if (!states_[id].constant) return id;
     const auto copy = static_cast<BufferId>(states_.size()) + copies_++;
     if (types_[id].count() > 0) {
       OpenKernel({.count = types_[id].count(),
@@ -199,7 +226,7 @@ class Fuser {
       kernel.epilogue.stores.push_back({id, Storage(id), states_[id].map});
       kernel.epilogue.values.push_back(states_[id].in_kernel);
     }
-    if (kernel.anchor) return;
+    if (kernel.anchor || kernel.constant) return;
     const std::vector<Access> loads = LoadsOf(kernel.epilogue.values);
     for (const ValueId id : placed) {
       const Node& node = *graph_.values[id].node();

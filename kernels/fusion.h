@@ -18,6 +18,7 @@ struct FusedKernel {
   std::optional<ValueId> anchor;
   std::vector<Expression> operands;  // Of the anchor, each over its own shape.
   int64_t count = 0;                 // Of the domain.
+  bool constant = false;  // It reads only constants and has one store, so it can run once, at load.
   Epilogue epilogue;
   std::vector<ValueId> nodes;
   // A store, and a buffer that it was asked to take over and can overwrite as it goes.
@@ -26,6 +27,7 @@ struct FusedKernel {
 
 struct Fusion {
   std::vector<FusedKernel> kernels;  // In an order in which they can run.
+  std::vector<bool> constant;        // For each value: does it follow from constants alone?
   // The buffer of each output. That of a constant is a copy, numbered on from the graph's values.
   std::vector<BufferId> outputs;
 };

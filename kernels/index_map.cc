@@ -1,8 +1,10 @@
 #include "kernels/index_map.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <ranges>
+#include <utility>
 
 namespace fuseline {
 namespace {
@@ -30,32 +32,66 @@ Layout Dense(absl::Span<const int64_t> shape) {
   return layout;
 }
 
-// `first` and then `second` as one layout. A digit of `first` fills the place values
-// [stride, stride * size) of the index between them, and a digit of `second` reads such a range.
-// They compose if all those bounds divide one another, so that no carry crosses a digit.
-std::optional<Layout> Compose(const Layout& first, const Layout& second) {
-  int64_t count = 1;
-  for (const Digit& digit : second) count *= digit.size;
-  Layout composed;
-  for (const Digit& written : first) {
-    if (written.stride == 0) composed.push_back(written);
-    const int64_t written_end = written.stride * written.size;
-    int64_t read_end = count;
-    for (const Digit& read : second) {
-      const int64_t read_begin = read_end / read.size;
-      const int64_t begin = std::max(written.stride, read_begin);
-      const int64_t end = std::min(written_end, read_end);
-      if (begin < end) {
-        if (begin % written.stride != 0 || begin % read_begin != 0 || end % begin != 0 ||
-            written_end % end != 0 || read_end % end != 0) {
-          return std::nullopt;
-        }
-        composed.push_back({end / begin, read.stride * (begin / read_begin)});
-      }
-      read_end = read_begin;
+// Takes the parts of an index through a step, one by one. That is only right if their sum never
+// carries from one of the step's digits to the next, so it tracks the values that each digit takes.
+class Composer {
+ public:
+  Composer(const IndexStep& step, int64_t start) : digits_(step.digits), start_(step.start) {
+    for (const Digit& digit : digits_ | std::views::reverse) {
+      ranges_.insert(ranges_.begin(), {start % digit.size, start % digit.size});
+      start_ += start % digit.size * digit.stride;
+      start /= digit.size;
     }
+    exact_ = start == 0;
   }
-  return Simplify(composed);
+
+  Layout Through(const Layout& part) {
+    Layout composed;
+    for (const Digit& digit : part | std::views::reverse) Spread(digit, composed);
+    std::ranges::reverse(composed);
+    return Simplify(composed);
+  }
+
+  bool exact() const { return exact_; }
+  int64_t start() const { return start_; }
+
+ private:
+  // Splits a digit among those of the step that it reaches, lowest first.
+  void Spread(Digit digit, Layout& composed) {
+    for (size_t i = digits_.size(); i-- > 0 && digit.stride != 0 && digit.size > 1;) {
+      const auto [radix, stride] = digits_[i];
+      const int64_t jump = std::abs(digit.stride);
+      if (jump % radix == 0) {
+        digit.stride /= radix;
+        continue;
+      }
+      const int64_t size = jump * (digit.size - 1) < radix ? digit.size : radix / jump;
+      if (size < digit.size && (radix % jump != 0 || digit.size % size != 0)) break;
+      auto& [low, high] = ranges_[i];
+      (digit.stride < 0 ? low : high) += digit.stride * (size - 1);
+      exact_ = exact_ && low >= 0 && high < radix;
+      composed.push_back({size, digit.stride * stride});
+      digit = {digit.size / size, digit.stride / jump};
+    }
+    if (digit.stride == 0) composed.push_back(digit);
+    exact_ = exact_ && (digit.stride == 0 || digit.size == 1);
+  }
+
+  const Layout& digits_;
+  std::vector<std::pair<int64_t, int64_t>> ranges_;
+  int64_t start_;
+  bool exact_;
+};
+
+bool IsIdentity(const IndexStep& step) {
+  return step.start == 0 &&
+         (step.digits.empty() || (step.digits.size() == 1 && step.digits[0].stride == 1));
+}
+
+bool IsPermutation(const IndexStep& step) {
+  Layout digits = step.digits;
+  std::ranges::sort(digits, std::greater{}, &Digit::stride);
+  return IsIdentity({Simplify(digits), step.start});
 }
 
 Layout Invert(const Layout& layout) {
@@ -81,7 +117,7 @@ IndexMap IndexMap::Broadcast(absl::Span<const int64_t> from, absl::Span<const in
     layout.push_back(i >= added && from[i - added] == to[i] ? source[i - added] : Digit{to[i], 0});
   }
   IndexMap map;
-  map.Append(Simplify(layout));
+  map.Append({Simplify(layout)});
   return map;
 }
 
@@ -90,35 +126,49 @@ IndexMap IndexMap::Permute(absl::Span<const int64_t> shape, absl::Span<const int
   Layout layout;
   for (const int64_t axis : axes) layout.push_back(source[axis]);
   IndexMap map;
-  map.Append(Simplify(layout));
+  map.Append({Simplify(layout)});
   return map;
 }
 
-void IndexMap::Append(const Layout& step) {
-  if (step.empty() || (step.size() == 1 && step[0].stride == 1)) return;
-  Layout last = step;
-  while (!steps_.empty()) {
-    const std::optional<Layout> composed = Compose(steps_.back(), last);
-    if (!composed) break;
+IndexMap IndexMap::Slice(absl::Span<const int64_t> shape, int axis, int64_t start, int64_t size,
+                         int64_t step) {
+  Layout layout = Dense(shape);
+  const int64_t stride = layout[axis].stride;
+  layout[axis] = {size, size > 1 ? stride * step : 0};
+  IndexMap map;
+  map.Append({Simplify(layout), start * stride});
+  return map;
+}
+
+void IndexMap::Append(IndexStep step) {
+  while (!IsIdentity(step) && !steps_.empty()) {
+    Composer composer(step, steps_.back().start);
+    Layout digits = composer.Through(steps_.back().digits);
+    if (!composer.exact()) break;
+    step = {std::move(digits), composer.start()};
     steps_.pop_back();
-    last = *composed;
   }
-  if (last.size() > 1 || last[0].stride != 1) steps_.push_back(last);
+  if (!IsIdentity(step)) steps_.push_back(std::move(step));
 }
 
 IndexMap IndexMap::Then(const IndexMap& next) const {
   IndexMap map = *this;
-  for (const Layout& step : next.steps_) map.Append(step);
+  for (const IndexStep& step : next.steps_) map.Append(step);
   return map;
 }
 
-bool IndexMap::is_one_to_one() const {
-  return std::ranges::none_of(steps_ | std::views::join, [](Digit d) { return d.stride == 0; });
+bool IndexMap::repeats() const {
+  return std::ranges::any_of(steps_, [](const IndexStep& step) {
+    return std::ranges::count(step.digits, 0, &Digit::stride) > 0;
+  });
 }
+
+bool IndexMap::is_permutation() const { return std::ranges::all_of(steps_, IsPermutation); }
 
 IndexMap IndexMap::Inverse() const {
   IndexMap inverse;
-  for (const Layout& step : steps_ | std::views::reverse) inverse.Append(Invert(step));
+  for (const IndexStep& step : steps_ | std::views::reverse)
+    inverse.Append({Simplify(Invert(step.digits))});
   return inverse;
 }
 
@@ -126,12 +176,11 @@ std::optional<std::vector<Layout>> IndexMap::SplitFirstStep(
     absl::Span<const int64_t> domain) const {
   if (Product(domain) == 0) return std::vector<Layout>(domain.size());
   std::vector<Layout> axes;
-  for (const Digit& axis : Dense(domain)) {
-    const Layout alone = Simplify({axis});
-    const std::optional<Layout> layout = is_identity() ? alone : Compose(alone, steps_[0]);
-    if (!layout) return std::nullopt;
-    axes.push_back(*layout);
-  }
+  for (const Digit& axis : Dense(domain)) axes.push_back(Simplify({axis}));
+  if (is_identity()) return axes;
+  Composer composer(steps_[0], 0);
+  for (Layout& axis : axes) axis = composer.Through(axis);
+  if (!composer.exact()) return std::nullopt;
   return axes;
 }
 

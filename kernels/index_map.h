@@ -1,4 +1,4 @@
-// Reshapes, transposes and broadcasts as arithmetic on flat, row-major indices.
+// Reshapes, transposes, slices and broadcasts as arithmetic on flat, row-major indices.
 
 #pragma once
 
@@ -23,8 +23,15 @@ struct Digit {
 // has size 1, and no two neighbours could be one, so equal functions are equal layouts.
 using Layout = absl::InlinedVector<Digit, 4>;
 
-// A function from the elements of one tensor onto those of another. It knows no shapes, so a
-// reshape is the identity. It is one layout where possible, and else several applied in turn.
+struct IndexStep {
+  Layout digits;
+  int64_t start = 0;  // Added to their sum.
+
+  friend bool operator==(const IndexStep&, const IndexStep&) = default;
+};
+
+// A function from the elements of one tensor to those of another. It knows no shapes, so a
+// reshape is the identity. It is one step where possible, and else several applied in turn.
 class IndexMap {
  public:
   IndexMap() = default;  // The identity.
@@ -34,26 +41,32 @@ class IndexMap {
   // From the tensor whose axis i is `axes[i]` of `shape`, to the one of `shape`.
   static IndexMap Permute(absl::Span<const int64_t> shape, absl::Span<const int64_t> axes);
 
+  // From `size` elements of one axis of `shape`, from `start` on by `step`, to the whole.
+  static IndexMap Slice(absl::Span<const int64_t> shape, int axis, int64_t start, int64_t size,
+                        int64_t step = 1);
+
   // This map, and then `next`.
   IndexMap Then(const IndexMap& next) const;
 
   bool is_identity() const { return steps_.empty(); }
-  bool is_one_to_one() const;
-  IndexMap Inverse() const;  // Only of a map that is one to one.
+  bool repeats() const;
+  bool is_permutation() const;
+  IndexMap Inverse() const;  // Only of a permutation.
 
-  // The first step as a sum of one layout for each axis of a domain, if it is such a sum.
+  // The first step as `start()` plus one layout for each axis of a domain, if it is such a sum.
   std::optional<std::vector<Layout>> SplitFirstStep(absl::Span<const int64_t> domain) const;
   // The same, only if there is no later step.
   std::optional<std::vector<Layout>> Split(absl::Span<const int64_t> domain) const;
 
-  absl::Span<const Layout> steps() const { return steps_; }
+  absl::Span<const IndexStep> steps() const { return steps_; }
+  int64_t start() const { return steps_.empty() ? 0 : steps_[0].start; }
 
   friend bool operator==(const IndexMap&, const IndexMap&) = default;
 
  private:
-  void Append(const Layout& step);
+  void Append(IndexStep step);
 
-  std::vector<Layout> steps_;
+  std::vector<IndexStep> steps_;
 };
 
 }  // namespace fuseline

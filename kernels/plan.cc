@@ -36,12 +36,13 @@ Draft MakeDraft(const Fusion& fusion, const Graph& graph, const ValueTypes& type
                 const Target& target) {
   Draft draft = {target};
   for (size_t id = 0; id < types.size(); ++id) {
-    draft.AddBuffer(types[id].bytes(), /*resident=*/graph.values[id].constant() != nullptr);
+    draft.AddBuffer(types[id].bytes(), /*resident=*/fusion.constant[id]);
   }
   for (const ValueId id : graph.outputs) {
-    if (graph.values[id].constant() != nullptr) draft.AddBuffer(types[id].bytes());
+    if (fusion.constant[id]) draft.AddBuffer(types[id].bytes());
   }
   for (const FusedKernel& kernel : fusion.kernels) {
+    draft.folding = kernel.constant;
     LowerKernel(kernel, graph, types, draft);
     draft.steps.back().launch.nodes = kernel.nodes;
   }
@@ -66,19 +67,31 @@ Plan Finish(Draft draft, const Graph& graph, absl::Span<const BufferId> outputs,
     if (region.bytes > 0) plan.tensors.push_back(region);
   }
 
+  // A kernel may have joined one that stands before the constants it reads, so those go first.
+  std::ranges::stable_partition(
+      draft.steps, [&](const Step& step) { return draft.buffers[step.writes[0]].resident; });
   std::vector<int> residents(draft.buffers.size(), -1);
-  const auto add_resident = [&](BufferId id, std::variant<ValueId, Launch> content) {
-    residents[id] = static_cast<int>(plan.residents.size());
-    plan.residents.push_back({draft.buffers[id].bytes, std::move(content)});
+  const auto resident_for = [&](BufferId id, decltype(Resident::content) content) {
+    if (residents[id] < 0) {
+      residents[id] = static_cast<int>(plan.residents.size());
+      plan.residents.push_back({draft.buffers[id].bytes, std::move(content)});
+    }
+    return residents[id];
   };
+  for (const Step& step : draft.steps) {
+    for (const BufferId id : step.residents) {
+      if (std::cmp_less(id, graph.values.size()) && graph.values[id].constant() != nullptr)
+        resident_for(id, id);
+    }
+  }
   for (Step& step : draft.steps) {
     Launch& launch = step.launch;
-    for (const BufferId id : step.residents) {
-      if (residents[id] < 0) add_resident(id, id);
-      launch.residents.push_back(residents[id]);
-    }
+    // One that nothing has written is empty.
+    for (const BufferId id : step.residents)
+      launch.residents.push_back(resident_for(id, std::vector<Launch>()));
     if (draft.buffers[step.writes[0]].resident) {
-      add_resident(step.writes[0], std::move(launch));
+      Resident& resident = plan.residents[resident_for(step.writes[0], std::vector<Launch>())];
+      std::get<std::vector<Launch>>(resident.content).push_back(std::move(launch));
       continue;
     }
     launch.arguments[0] = arena.bytes / kArenaUnit;

@@ -28,11 +28,11 @@ struct Launch {
   std::string detail;
 };
 
-// A buffer that is filled once and then only read: a constant of the graph, or the result of a
-// launch that takes this buffer as its arena and reads earlier residents alone.
+// A buffer that is filled once and then only read: a constant of the graph, or the result of
+// launches that take this buffer as their arena and read earlier residents alone.
 struct Resident {
   int64_t bytes = 0;
-  std::variant<ValueId, Launch> content;
+  std::variant<ValueId, std::vector<Launch>> content;
 };
 
 struct Region {

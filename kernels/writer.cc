@@ -43,7 +43,7 @@ LanePattern ClassifyLanes(const IndexMap& map, const Traversal& traversal, bool 
   const int64_t period = along.size() == 1 || lowest.size % traversal.width == 0 ? 0 : lowest.size;
   if (lowest.stride == 0) return {"kSame", period};
   if (lowest.stride != 1) return {};
-  bool aligned = alignment_pays && period == 0;
+  bool aligned = alignment_pays && period == 0 && map.start() % traversal.width == 0;
   for (const Layout& layout : *axes) {
     for (const Digit& digit : layout) {
       aligned = aligned && (&digit == &lowest || digit.stride % traversal.width == 0);
@@ -78,6 +78,18 @@ std::string KernelWriter::DivisorField(std::string_view name, int64_t value) {
   const uint32_t shift = std::bit_width(size - 1);
   const auto multiplier = static_cast<uint32_t>((((uint64_t{1} << shift) - size) << 32) / size + 1);
   return Field("Divisor", name, {size, multiplier, shift});
+}
+
+// Every field is 32 bits wide, so that the struct has no padding.
+std::string KernelWriter::ScalarField(const Scalar& scalar) {
+  const auto word = [&](std::string_view type, auto value) {
+    return Field(type, Fresh("scalar"), {std::bit_cast<uint32_t>(value)});
+  };
+  if (const auto* real = std::get_if<float>(&scalar)) return word("float", *real);
+  if (const auto* whole = std::get_if<int32_t>(&scalar)) return word("int", *whole);
+  const int64_t wide = std::get<int64_t>(scalar);
+  const std::string high = word("int", static_cast<int32_t>(wide >> 32));
+  return absl::StrCat("upsample(", high, ", ", word("uint", static_cast<uint32_t>(wide)), ")");
 }
 
 void KernelWriter::Unsigned(std::string_view name, int64_t value) {
@@ -121,8 +133,9 @@ std::string KernelWriter::AddLayout(const Layout& layout, std::string_view index
             ? "rest"
             : absl::StrCat("take_digit(&rest, ", DivisorField(Fresh("size"), digit->size), ")");
     const std::string stride =
-        digit->stride <= 1 ? absl::StrCat(digit->stride)
-                           : Field("uint", Fresh("stride"), {static_cast<uint32_t>(digit->stride)});
+        digit->stride == 0 || digit->stride == 1
+            ? absl::StrCat(digit->stride)
+            : Field("uint", Fresh("stride"), {static_cast<uint32_t>(digit->stride)});
     absl::StrAppend(&text, "  offset += ", value, " * ", stride, ";\n");
   }
   return text;
@@ -133,8 +146,12 @@ std::string KernelWriter::OffsetFunction(const IndexMap& map, const Shape& domai
     if (known.map == map && known.domain == domain) return known.function;
   }
   // A first step that does not follow the coordinates needs the flat index, as later steps do.
-  absl::Span<const Layout> steps = map.steps();
+  absl::Span<const IndexStep> steps = map.steps();
   std::optional<std::vector<Layout>> axes = map.SplitFirstStep(domain);
+  const auto start_of = [&](int64_t start) {
+    return start == 0 ? "0" : Field("uint", Fresh("start"), {static_cast<uint32_t>(start)});
+  };
+  const std::string start = start_of(axes ? map.start() : 0);
   if (axes) {
     steps.remove_prefix(steps.empty() ? 0 : 1);
   } else {
@@ -148,14 +165,15 @@ std::string KernelWriter::OffsetFunction(const IndexMap& map, const Shape& domai
   for (size_t i = 0; axes && i < axes->size(); ++i) {
     text += AddLayout((*axes)[i], absl::StrCat("at.", kCoordinates.substr(i, 1)));
   }
-  for (const Layout& step : steps) {
-    absl::StrAppend(&text, "  flat = offset, offset = 0;\n", AddLayout(step, "flat"));
+  for (const IndexStep& step : steps) {
+    absl::StrAppend(&text, "  flat = offset, offset = ", start_of(step.start), ";\n");
+    text += AddLayout(step.digits, "flat");
   }
   const std::string function = Fresh("offset");
   absl::SubstituteAndAppend(&body_,
                             "INLINE uint $0(const Context* cx, uint4 at) {\n"
-                            "  uint offset = 0, flat, rest;\n$1  return offset;\n}\n",
-                            function, text);
+                            "  uint offset = $2, flat, rest;\n$1  return offset;\n}\n",
+                            function, text, start);
   return offsets_.emplace_back(map, domain, function).function;
 }
 
@@ -198,14 +216,13 @@ std::string KernelWriter::Statements(absl::Span<const Expression> roots, int wid
       value = absl::StrCat("result", result->index);
     } else {
       const auto& formula = std::get<Formula>(term->source);
-      std::vector<std::pair<std::string, std::string>> holes = {{"$W", Suffix(width)}};
+      std::vector<std::pair<std::string, std::string>> holes = {{"$W", Suffix(width)},
+                                                                {"$T", type}};
       for (size_t i = 0; i < formula.operands.size(); ++i) {
         holes.emplace_back(absl::StrCat("$", i), names.at(formula.operands[i].get()));
       }
       for (char letter = 'a'; const Scalar& scalar : formula.scalars) {
-        const auto bits = std::visit([](auto v) { return std::bit_cast<uint32_t>(v); }, scalar);
-        const std::string field =
-            Field(std::holds_alternative<float>(scalar) ? "float" : "int", Fresh("scalar"), {bits});
+        const std::string field = ScalarField(scalar);
         holes.emplace_back(std::string{'$', letter++},
                            absl::Substitute("(($0)($1)$2)", type, NameOf(term->type), field));
       }

@@ -61,6 +61,7 @@ class KernelWriter {
  private:
   std::string Field(std::string_view type, std::string_view name, absl::Span<const uint32_t> words);
   std::string DivisorField(std::string_view name, int64_t value);
+  std::string ScalarField(const Scalar& scalar);
   std::string Fresh(std::string_view stem) { return absl::StrCat(stem, names_++); }
   std::string Base(BufferId buffer, bool written);
   std::string OffsetFunction(const IndexMap& map, const Shape& domain);

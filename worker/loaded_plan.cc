@@ -28,64 +28,108 @@ void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena,
   }
 }
 
-// Residents are made on demand, so a constant that is only ever packed does not stay beside its
-// packed form, and is not uploaded again while that exists.
+// Fills only the residents that the plan's kernels lack, and what those are made from. So a
+// constant that is only ever packed does not stay beside its packed form, nor is it uploaded again.
 class PlanLoader::Loading {
  public:
   Loading(PlanLoader& loader, const Graph& graph, const Plan& plan, IfCold if_cold)
-      : loader_(loader), graph_(graph), plan_(plan), if_cold_(if_cold) {}
+      : loader_(loader),
+        graph_(graph),
+        plan_(plan),
+        if_cold_(if_cold),
+        slots_(plan.residents.size()) {}
 
-  // Adds to `used` the buffers that the kernel must not outlive.
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as packings of packings, which is two.
-  absl::StatusOr<cl::Kernel> Bind(const Launch& launch, std::vector<SharedBuffer>& used) {
+  absl::Status FillResidents() {
+    for (size_t i = 0; i < slots_.size(); ++i) slots_[i].key = KeyOf(plan_.residents[i]);
+    AddReaders(plan_.launches, +1);
+    for (size_t i = slots_.size(); i-- > 0;) {
+      if (slots_[i].readers == 0) continue;
+      slots_[i].buffer = Share(slots_[i].key, nullptr);
+      if (slots_[i].buffer == nullptr) AddReaders(RecipeOf(plan_.residents[i]), +1);
+    }
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (slots_[i].readers == 0 || slots_[i].buffer != nullptr) continue;
+      ASSIGN_OR_RETURN(const SharedBuffer filled, Fill(plan_.residents[i]));
+      slots_[i].buffer = Share(slots_[i].key, filled);
+      AddReaders(RecipeOf(plan_.residents[i]), -1);
+    }
+    return absl::OkStatus();
+  }
+
+  // The kernel must not outlive `Buffers()`.
+  absl::StatusOr<cl::Kernel> Bind(const Launch& launch) {
     ASSIGN_OR_RETURN(const cl::Program program, loader_.programs_.Get(launch.source, if_cold_));
     cl::Kernel kernel(program, launch.kernel.c_str());
     cl_uint index = 1;
-    for (const int resident : launch.residents) {
-      ASSIGN_OR_RETURN(const SharedBuffer buffer, FindOrFill(plan_.residents[resident]));
-      kernel.setArg(index++, buffer->handle());
-      used.push_back(buffer);
-    }
+    for (const int i : launch.residents) kernel.setArg(index++, slots_[i].buffer->handle());
     kernel.setArg(index, launch.arguments.size() * sizeof(uint32_t), launch.arguments.data());
     return kernel;
   }
 
+  std::vector<SharedBuffer> Buffers() const {
+    std::vector<SharedBuffer> buffers;
+    for (const Slot& slot : slots_) {
+      if (slot.buffer != nullptr) buffers.push_back(slot.buffer);
+    }
+    return buffers;
+  }
+
  private:
-  // Equal keys mean equal contents.
-  // NOLINTNEXTLINE(misc-no-recursion): see Bind.
+  struct Slot {
+    std::string key;  // Equal keys mean equal contents.
+    int readers = 0;
+    SharedBuffer buffer;
+  };
+
+  static absl::Span<const Launch> RecipeOf(const Resident& resident) {
+    const auto* launches = std::get_if<std::vector<Launch>>(&resident.content);
+    return launches == nullptr ? absl::Span<const Launch>() : *launches;
+  }
+
+  const Constant& ConstantOf(const Resident& resident) const {
+    return std::get<Constant>(graph_.values[std::get<ValueId>(resident.content)].source);
+  }
+
   std::string KeyOf(const Resident& resident) const {
-    const auto* launch = std::get_if<Launch>(&resident.content);
-    if (launch == nullptr) return absl::StrCat(graph_.id, "/", std::get<ValueId>(resident.content));
-    std::string recipe = launch->source + absl::StrJoin(launch->arguments, ",");
-    for (const int source : launch->residents) recipe += ";" + KeyOf(plan_.residents[source]);
+    if (std::holds_alternative<ValueId>(resident.content)) return ConstantOf(resident).key;
+    std::string recipe;
+    for (const Launch& launch : RecipeOf(resident)) {
+      absl::StrAppend(&recipe, launch.source, absl::StrJoin(launch.arguments, ","));
+      for (const int i : launch.residents)
+        absl::StrAppend(&recipe, ";", slots_[i].key.size(), ":", slots_[i].key);
+    }
     return Sha256(recipe);
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): see Bind.
-  absl::StatusOr<SharedBuffer> FindOrFill(const Resident& resident) {
-    const std::string key = KeyOf(resident);
-    {
-      const absl::MutexLock lock(loader_.mutex_);
-      if (SharedBuffer known = loader_.residents_[key].lock()) return known;
+  void AddReaders(absl::Span<const Launch> launches, int change) {
+    for (const Launch& launch : launches) {
+      for (const int i : launch.residents) {
+        if ((slots_[i].readers += change) == 0) slots_[i].buffer = nullptr;
+      }
     }
-    SharedBuffer buffer = std::make_shared<const DeviceBuffer>(loader_.device_, resident.bytes);
-    if (queue_() == nullptr) queue_ = loader_.device_.NewQueue();
-    if (const auto* launch = std::get_if<Launch>(&resident.content)) {
-      std::vector<SharedBuffer> sources;
-      ASSIGN_OR_RETURN(cl::Kernel kernel, Bind(*launch, sources));
-      EnqueueLaunch(queue_, kernel, *launch, buffer->handle(), 1);
-      queue_.finish();
-    } else if (resident.bytes > 0) {
-      const Tensor& constant = *graph_.values[std::get<ValueId>(resident.content)].constant();
-      queue_.enqueueWriteBuffer(buffer->handle(), CL_FALSE, 0, resident.bytes,
-                                constant.data.data());
-      queue_.finish();
-    }
-    // Another thread may have filled the same one meanwhile; all must settle on one copy.
+  }
+
+  // The buffer that every plan uses for this key: `offered`, unless another is there already.
+  SharedBuffer Share(const std::string& key, SharedBuffer offered) {
     const absl::MutexLock lock(loader_.mutex_);
     std::weak_ptr<const DeviceBuffer>& entry = loader_.residents_[key];
     if (SharedBuffer known = entry.lock()) return known;
-    entry = buffer;
+    entry = offered;
+    return offered;
+  }
+
+  absl::StatusOr<SharedBuffer> Fill(const Resident& resident) {
+    SharedBuffer buffer = std::make_shared<const DeviceBuffer>(loader_.device_, resident.bytes);
+    if (queue_() == nullptr) queue_ = loader_.device_.NewQueue();
+    for (const Launch& launch : RecipeOf(resident)) {
+      ASSIGN_OR_RETURN(cl::Kernel kernel, Bind(launch));
+      EnqueueLaunch(queue_, kernel, launch, buffer->handle(), 1);
+    }
+    if (std::holds_alternative<ValueId>(resident.content) && resident.bytes > 0) {
+      queue_.enqueueWriteBuffer(buffer->handle(), CL_FALSE, 0, resident.bytes,
+                                ConstantOf(resident).tensor->data.data());
+    }
+    queue_.finish();
     return buffer;
   }
 
@@ -93,7 +137,8 @@ class PlanLoader::Loading {
   const Graph& graph_;
   const Plan& plan_;
   IfCold if_cold_;
-  cl::CommandQueue queue_;  // Made when first needed.
+  std::vector<Slot> slots_;  // For each resident.
+  cl::CommandQueue queue_;   // Made when first needed.
 };
 
 absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan,
@@ -105,8 +150,10 @@ absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph,
   auto loaded = std::make_shared<LoadedPlan>();
   RETURN_IF_ERROR(Guarded([&]() -> absl::Status {
     Loading loading(*this, graph, plan, if_cold);
+    RETURN_IF_ERROR(loading.FillResidents());
+    loaded->residents_ = loading.Buffers();
     for (Launch& launch : plan.launches) {
-      ASSIGN_OR_RETURN(loaded->kernels_.emplace_back(), loading.Bind(launch, loaded->residents_));
+      ASSIGN_OR_RETURN(loaded->kernels_.emplace_back(), loading.Bind(launch));
       std::string().swap(launch.source);
     }
     return absl::OkStatus();

@@ -19,7 +19,8 @@ absl::Status ExpectChannels(const Operand& x, int64_t channels, int64_t filter_c
 
 absl::StatusOr<TensorType> Conv2d::Infer(Operands operands) const {
   const Operand& x = operands[kLeft];
-  RETURN_IF_ERROR(ExpectClass("input", x, {TypeClass::kFloat, TypeClass::kQuantized}));
+  RETURN_IF_ERROR(
+      ExpectClass("input", x, {TypeClass::kFloat, TypeClass::kInteger, TypeClass::kQuantized}));
   RETURN_IF_ERROR(ExpectRank("input", x, 4));
   RETURN_IF_ERROR(ExpectRank("weights", operands[kRight], 4));
   const Image image = Image::Of(x.shape(), layout);

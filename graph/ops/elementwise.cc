@@ -11,21 +11,56 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Bounds are applied by comparison because fmax, fmin and clamp would drop a NaN.
+using enum ElementwiseRow::Form;
+
+#define HOST(value) \
+  [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return value; }
+
+// Bounds are applied by comparison because fmax, fmin and clamp would drop a NaN. An integer
+// divided by zero is zero, and no lane may divide by -1, which can trap.
+// clang-format off
 constexpr auto kRows = std::to_array<ElementwiseRow>({
-    {"add", 2, "$0 + $1", true},
-    {"sub", 2, "$0 - $1", true},
-    {"mul", 2, "$0 * $1", true},
-    {"clamp",
-     1,
-     "$0 < $a ? $a : $0 > $b ? $b : $0",
-     true,
-     {{{"min", -kInfinity}, {"max", kInfinity}}},
-     true},
-    {"relu", 1, "$0 < 0 ? 0 : $0", true},
-    {"sigmoid", 1, "1 / (1 + exp(-$0))"},
-    {"tanh", 1, "tanh($0)"},
+    {"add", 2, kNumbers, "$0 + $1", HOST(a + b)},
+    {"sub", 2, kNumbers, "$0 - $1", HOST(a - b)},
+    {"mul", 2, kNumbers, "$0 * $1", HOST(a * b)},
+    {"div", 2, kNumbers, "$0 / $1", HOST(a / b),
+     "$1 == 0 || $1 == -1 ? $0 * $1 : $0 / ($1 == 0 || $1 == -1 ? ($T)1 : $1)"},
+    {"fmod", 2, kFloats, "fmod($0, $1)"},
+    {"pow", 2, kFloats, "pow($0, $1)", HOST(std::pow(a, b))},
+    {"min", 2, kOrdered, "$0 < $1 || $0 != $0 ? $0 : $1", HOST(std::min(a, b))},
+    {"max", 2, kOrdered, "$0 > $1 || $0 != $0 ? $0 : $1", HOST(std::max(a, b))},
+    {"equal", 2, kComparison, "$0 == $1 ? ($T)1 : ($T)0", HOST(a == b ? 1 : 0)},
+    {"less", 2, kComparison, "$0 < $1 ? ($T)1 : ($T)0", HOST(a < b ? 1 : 0)},
+    {"less_equal", 2, kComparison, "$0 <= $1 ? ($T)1 : ($T)0", HOST(a <= b ? 1 : 0)},
+    {"where", 3, kChoice, "$0 != 0 ? $1 : $2", HOST(a != 0 ? b : c)},
+    {"clamp", 1, kNumbers, "$0 < $a ? $a : $0 > $b ? $b : $0", nullptr, {},
+     {{{"min", -kInfinity}, {"max", kInfinity}}}, true},
+    {"relu", 1, kNumbers, "$0 < 0 ? 0 : $0", HOST(std::max(a, 0.0))},
+    {"neg", 1, kNumbers, "-$0", HOST(-a)},
+    {"abs", 1, kNumbers, "fabs($0)", HOST(std::abs(a)), "$0 < 0 ? -$0 : $0"},
+    {"sign", 1, kNumbers, "$0 > 0 ? ($T)1 : $0 < 0 ? ($T)-1 : $0"},
+    {"floor", 1, kFloats, "floor($0)", HOST(std::floor(a))},
+    {"ceil", 1, kFloats, "ceil($0)", HOST(std::ceil(a))},
+    {"round", 1, kFloats, "rint($0)", HOST(std::nearbyint(a))},
+    {"sqrt", 1, kFloats, "sqrt($0)", HOST(std::sqrt(a))},
+    {"exp", 1, kFloats, "exp($0)"},
+    {"expm1", 1, kFloats, "expm1($0)"},
+    {"log", 1, kFloats, "log($0)"},
+    {"sin", 1, kFloats, "sin($0)"},
+    {"cos", 1, kFloats, "cos($0)"},
+    {"erf", 1, kFloats, "erf($0)"},
+    {"sigmoid", 1, kFloats, "1 / (1 + exp(-$0))"},
+    {"softplus", 1, kFloats, "($0 > 0 ? $0 : 0) + log1p(exp(-fabs($0)))"},
+    {"tanh", 1, kFloats, "tanh($0)"},
 });
+// clang-format on
+
+absl::Status CheckClass(const ElementwiseRow& row, const Operand& x) {
+  using enum TypeClass;
+  if (row.form == kFloats) return ExpectClass("input", x, {kFloat, kQuantized});
+  if (row.form == kNumbers) return ExpectClass("input", x, {kFloat, kInteger, kQuantized});
+  return ExpectClass("input", x, {kFloat, kInteger, kQuantized, kBool});
+}
 
 absl::Status CheckAttributes(const Elementwise& op, const Operand& x) {
   for (size_t i = 0; i < op.attributes.size(); ++i) {
@@ -51,14 +86,16 @@ const ElementwiseRow* FindElementwise(std::string_view name) {
 }
 
 absl::StatusOr<TensorType> Elementwise::Infer(Operands operands) const {
-  using enum TypeClass;
-  const Operand& first = operands[0];
-  RETURN_IF_ERROR(row->takes_integers ? ExpectClass("input", first, {kFloat, kInteger, kQuantized})
-                                      : ExpectClass("input", first, {kFloat, kQuantized}));
+  const Operand& first = operands[row->first_value()];
+  RETURN_IF_ERROR(CheckClass(*row, first));
   RETURN_IF_ERROR(CheckAttributes(*this, first));
+  if (row->form == kChoice) {
+    RETURN_IF_ERROR(ExpectElement("the condition", operands[0], {DType::kBool}));
+  }
   TensorType result = *first.type;
-  for (const Operand& other : operands.subspan(1)) {
-    if (other.element().dtype != first.element().dtype) {
+  if (row->form == kComparison) result.element = {DType::kBool};
+  for (const Operand& other : operands) {
+    if (&other > &first && other.element().dtype != first.element().dtype) {
       return Invalid(Reason::kTypeMismatch, "operands must have one type, but are ", first, " and ",
                      other);
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -12,19 +13,31 @@ namespace fuseline {
 
 // Everything that the server knows about one elementwise operator.
 struct ElementwiseRow {
+  enum class Form : uint8_t {
+    kFloats,      // Of floats or quantized values, giving the same type.
+    kNumbers,     // Of integers too.
+    kOrdered,     // Of bools too.
+    kComparison,  // As kOrdered, giving a bool.
+    kChoice,      // As kOrdered, after a first operand that is a bool.
+  };
   struct Attribute {
     std::string_view name;  // A `double` field of the operator's proto message; empty if unused.
     double fallback;
   };
 
-  std::string_view name;  // A field of fuseline.v1.Node.op.
+  std::string_view name;  // If it is a field of fuseline.v1.Node.op, callers may use it.
   int operands;
-  // OpenCL C, valid for scalars and vectors alike: $0 and $1 are the operands, $a and $b the
-  // attributes. Floats and quantized values arrive as float, integers as long.
+  Form form;
+  // OpenCL C, valid for scalars and vectors alike: $0, $1... are the operands, $a and $b the
+  // attributes, and $T their type. Floats and quantized values arrive as float, the rest as long.
   std::string_view code;
-  bool takes_integers = false;
+  // The same on the host, for those that models compute shapes with.
+  double (*on_host)(double, double, double) = nullptr;
+  std::string_view integer_code = {};  // If it differs.
   std::array<Attribute, 2> attributes = {};
   bool attributes_are_a_range = false;
+
+  int first_value() const { return form == Form::kChoice ? 1 : 0; }
 };
 
 // Null where there is no such operator.

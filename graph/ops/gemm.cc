@@ -30,7 +30,12 @@ absl::StatusOr<TensorType> Gemm::Infer(Operands operands) const {
   using enum TypeClass;
   const Operand& a = operands[kLeft];
   const Operand& b = operands[kRight];
-  RETURN_IF_ERROR(ExpectClass("a", a, {kFloat, kFixedPoint, kQuantized}));
+  RETURN_IF_ERROR(ExpectClass("a", a, {kFloat, kInteger, kFixedPoint, kQuantized}));
+  if (a.element().type_class() == kInteger && (alpha != 1 || (beta != 0 && beta != 1))) {
+    return Invalid(Reason::kBadAttribute,
+                   "for integers alpha must be 1, and beta 0 or 1, but they are ", alpha, " and ",
+                   beta);
+  }
   if (!std::isfinite(alpha) || !std::isfinite(beta)) {
     return Invalid(Reason::kBadAttribute, "alpha and beta must be finite, but are ", alpha, " and ",
                    beta);

@@ -13,7 +13,7 @@ absl::Status ExpectClass(std::string_view role, const Operand& operand,
                          std::initializer_list<TypeClass> classes) {
   if (std::ranges::count(classes, operand.element().type_class()) > 0) return absl::OkStatus();
   static constexpr auto kNames =
-      std::to_array<std::string_view>({"float", "integer", "fixed-point", "quantized"});
+      std::to_array<std::string_view>({"float", "integer", "fixed-point", "quantized", "bool"});
   const std::string allowed = absl::StrJoin(classes, " or ", [](std::string* out, TypeClass c) {
     out->append(kNames[static_cast<size_t>(c)]);
   });

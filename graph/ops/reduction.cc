@@ -17,6 +17,9 @@ absl::StatusOr<TensorType> Reduce::Infer(Operands operands) const {
   using enum TypeClass;
   const Operand& x = operands[0];
   RETURN_IF_ERROR(ExpectClass("input", x, {kFloat, kInteger, kQuantized}));
+  if (finds_position() && x.element().dtype == DType::kS64) {
+    return Invalid(Reason::kUnsupportedType, "cannot find a position in ", x);
+  }
   AxisSet seen;
   for (const int64_t given : axes) {
     ASSIGN_OR_RETURN(const int axis, ResolveAxis(given, x));
@@ -40,6 +43,12 @@ absl::StatusOr<TensorType> Softmax::Infer(Operands operands) const {
   if (!std::isfinite(beta)) {
     return Invalid(Reason::kBadAttribute, "beta must be finite, but is ", beta);
   }
+  return *operands[0].type;
+}
+
+absl::StatusOr<TensorType> Normalize::Infer(Operands operands) const {
+  RETURN_IF_ERROR(ExpectClass("input", operands[0], {TypeClass::kFloat}));
+  RETURN_IF_ERROR(ResolveAxis(first_axis, operands[0]).status());
   return *operands[0].type;
 }
 

@@ -49,4 +49,19 @@ struct Softmax {
   }
 };
 
+// (x - mean) / sqrt(variance + epsilon), over the axes from `first_axis` on.
+struct Normalize {
+  int first_axis = 0;
+  float epsilon = 0;
+  bool centered = true;  // Otherwise the mean counts as zero.
+
+  AxisSet ReducedAxes(int rank) const { return {(1U << rank) - (1U << first_axis)}; }
+
+  static constexpr FusionClass kFusion = FusionClass::kReduction;
+  static std::string_view name() { return "normalize"; }
+  static Arity arity() { return {1, 1}; }
+  absl::StatusOr<TensorType> Infer(Operands operands) const;
+  bool KeepsRowsApart(Operands, const TensorType&) const { return first_axis != 0; }
+};
+
 }  // namespace fuseline

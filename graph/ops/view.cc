@@ -65,4 +65,27 @@ absl::StatusOr<TensorType> Transpose::Infer(Operands operands) const {
   return result;
 }
 
+absl::StatusOr<TensorType> Slice::Infer(Operands operands) const {
+  const Operand& x = operands[0];
+  RETURN_IF_ERROR(ResolveAxis(axis, x).status());
+  const auto inside = [&](int64_t index) { return index >= 0 && index < x.shape()[axis]; };
+  if (size < 0 || size > x.shape()[axis] ||
+      (size > 0 && !(inside(start) && inside(start + (size - 1) * step)))) {
+    return Invalid(Reason::kShapeMismatch, size, " elements from ", start, " on leave axis ", axis,
+                   " of ", x);
+  }
+  TensorType result = *x.type;
+  result.shape[axis] = size;
+  return result;
+}
+
+absl::StatusOr<TensorType> Expand::Infer(Operands operands) const {
+  const std::optional<Shape> result = Broadcast(operands[0].shape(), shape);
+  if (!result || std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    return Invalid(Reason::kShapeMismatch, operands[0], " does not broadcast with ",
+                   ShapeToString(shape));
+  }
+  return TensorType{operands[0].element(), *result};
+}
+
 }  // namespace fuseline

@@ -26,11 +26,12 @@ struct Teams {
 };
 
 // The load that touches the most memory, which the others must suit.
-const Access& Heaviest(const std::vector<Access>& loads) {
+Access Heaviest(const std::vector<Access>& loads) {
+  if (loads.empty()) return {0, CType::kFloat, {}};  // Any order suits arithmetic on scalars.
   return *std::ranges::max_element(loads, {}, [](const Access& load) {
     double share = BytesOf(load.storage);
-    for (const Layout& step : load.map.steps()) {
-      for (const Digit& digit : step) share /= digit.stride == 0 ? digit.size : 1;
+    for (const IndexStep& step : load.map.steps()) {
+      for (const Digit& digit : step.digits) share /= digit.stride == 0 ? digit.size : 1;
     }
     return share;
   });

@@ -25,6 +25,10 @@ void Lower(const Pool2d& op, const Site& site, Draft& draft);
 void Lower(const Resize& op, const Site& site, Draft& draft);
 void Lower(const Reduce& op, const Site& site, Draft& draft);
 void Lower(const Softmax& op, const Site& site, Draft& draft);
+void Lower(const Normalize& op, const Site& site, Draft& draft);
+void Lower(const Attention& op, const Site& site, Draft& draft);
+void Lower(const Concat& op, const Site& site, Draft& draft);
+void Lower(const Gather& op, const Site& site, Draft& draft);
 
 // A kernel that has no anchor.
 void LowerElementwise(const Epilogue& epilogue, int64_t count, Draft& draft);

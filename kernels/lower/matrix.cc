@@ -105,7 +105,7 @@ Matrices Pack(const Matrices& source, CType storage, int multiple, bool panels, 
   const std::vector<Access> loads = LoadsOf({source.value});
   // A copy of a repeated operand would grow with the batch, and stay for each size of it.
   const bool resident =
-      loads[0].map.is_one_to_one() && std::ranges::all_of(loads, [&](const Access& load) {
+      !loads[0].map.repeats() && std::ranges::all_of(loads, [&](const Access& load) {
         return draft.buffers[load.buffer].resident;
       });
   Access store = {draft.AddBuffer(Product({count, BytesOf(storage)}), resident), storage, {}};

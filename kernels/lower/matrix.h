@@ -13,7 +13,7 @@
 namespace fuseline {
 
 // Rows that are windows of an image, as rows_gather.cl describes them.
-struct Gather {
+struct Windows {
   Sliding sliding;
   int64_t channels = 0;  // That one window spans: those of a group.
   bool locally_connected = false;
@@ -26,7 +26,7 @@ struct Matrices {
   int64_t columns = 0;
   // Over (batch, rows, columns), or with `gather` over the image in NHWC order.
   Expression value;
-  std::optional<Gather> gather;
+  std::optional<Windows> gather;
 
   Shape shape() const { return {batch, rows, columns}; }
   // Whether neighbours along this axis are next to each other in memory. Not for a gather.

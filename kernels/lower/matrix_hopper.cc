@@ -39,6 +39,9 @@ constexpr auto kTiles =
 // a multiple of 16 bytes, and each axis from `first_plain` on a single stride.
 bool IsCopyable(const Expression& value, const Shape& shape, size_t first_plain) {
   const auto axes = value->access()->map.Split(shape);
+  const int64_t start = value->access()->map.start();
+  // A gather adds a row's offset to a column's, which would count the start twice.
+  if (first_plain == 0 ? start != 0 : start % kPiece != 0) return false;
   if (!axes || axes->back() != Layout{{shape.back(), 1}}) return false;
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
     const Layout& layout = (*axes)[axis];
@@ -55,7 +58,7 @@ Matrices MakeCopyable(const Matrices& matrices, Draft& draft) {
 }
 
 // Repacks a convolution so that each tap is whole pieces of 16 bytes, in the image and the filters.
-void MakeGatherable(MatrixProduct& p, Gather& gather, Draft& draft) {
+void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
   Image& image = gather.sliding.image;
   const Shape shape = image.ToShape(ImageLayout::kNhwc);
   const int64_t channels = gather.channels;

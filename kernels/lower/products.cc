@@ -15,12 +15,12 @@ namespace {
 
 using enum CType;
 
-// Quantized sums wrap, which only unsigned arithmetic promises. Fixed point sums at twice its
-// width.
+// Quantized and integer sums wrap, which only unsigned arithmetic promises. Fixed point sums at
+// twice its width.
 CType SumType(const ElementType& type) {
   if (type.type_class() == TypeClass::kFloat) return kFloat;
-  if (type.type_class() == TypeClass::kQuantized) return kUint;
-  return type.dtype == DType::kQS8 ? kShort : kInt;
+  if (type.type_class() == TypeClass::kFixedPoint) return type.dtype == DType::kQS8 ? kShort : kInt;
+  return type.dtype == DType::kS64 ? kLong : kUint;
 }
 
 // An operand as the main loop multiplies it.
@@ -67,6 +67,12 @@ Expression FixedPointResult(const Expression& sum, const Scaling& scaling,
 Expression Result(const Site& site, const Expression& sum, const Scaling& scaling) {
   const ElementType& type = site.result.element;
   if (type.type_class() == TypeClass::kFixedPoint) return FixedPointResult(sum, scaling, type);
+  if (type.type_class() == TypeClass::kInteger) {
+    return Convert(StorageOf(type.dtype),
+                   scaling.addend == nullptr
+                       ? sum
+                       : Apply(sum->type, "$0 + $1", {sum, Convert(sum->type, scaling.addend)}));
+  }
   const Expression number = Convert(kFloat, sum->type == kUint ? Convert(kInt, sum) : sum);
   Expression value = scaling.addend == nullptr ? Apply(kFloat, "$a * $0", {number}, {scaling.alpha})
                                                : Apply(kFloat, "$a * $0 + $b * $1",
@@ -198,7 +204,7 @@ void Lower(const Conv2d& op, const Site& site, Draft& draft) {
   const auto by_group = [&](int64_t channels) {
     return IndexMap::Permute({pixels, op.groups, channels}, {1, 0, 2});
   };
-  Matrices a = {op.groups, pixels, k, x, Gather{sliding, filters.channels}};
+  Matrices a = {op.groups, pixels, k, x, Windows{sliding, filters.channels}};
   if (k == filters.channels && op.window.stride == Window().stride &&
       op.window.pad == Window().pad) {
     a = {op.groups, pixels, k, Remap(x, by_group(k))};  // Each window is just its pixel.
@@ -222,7 +228,7 @@ void Lower(const LocallyConnected& op, const Site& site, Draft& draft) {
       image, op.window, {weights[3], weights[4]}, {result.height, result.width}};
   const Expression x = Remap(site.operands[kLeft], FromNhwc(image, ImageLayout::kNchw));
   LowerMatrixProduct(
-      {{positions, image.batch, k, x, Gather{sliding, image.channels, /*locally_connected=*/true}},
+      {{positions, image.batch, k, x, Windows{sliding, image.channels, /*locally_connected=*/true}},
        {positions, result.channels, k, site.operands[kRight]},
        epilogue.Remapped(IndexMap::Permute(nhwc, {1, 0, 2}))},
       draft);

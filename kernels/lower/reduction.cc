@@ -70,8 +70,10 @@ Recipe Extreme(Kind kind, const Expression& x, const ElementType& type) {
   Monoid monoid = smallest ? Monoid::FloatMin() : Monoid::FloatMax();
   if (x->type != kFloat) {
     const DTypeTraits& traits = Traits(type.dtype);
-    monoid = {absl::StrCat("(", NameOf(x->type), ")",
-                           static_cast<int64_t>(smallest ? traits.highest : traits.lowest)),
+    const auto highest = x->type == kLong ? INT64_MAX : static_cast<int64_t>(traits.highest);
+    const int64_t identity = smallest ? highest : static_cast<int64_t>(traits.lowest);
+    // As the complement of its complement, since C has no literal for the lowest long.
+    monoid = {absl::StrCat("(", NameOf(x->type), ")~", ~identity, "L"),
               smallest ? "a < b ? a : b" : "a > b ? a : b"};
   }
   return {{monoid, x}, FromLoop(x->type)};
@@ -120,7 +122,8 @@ Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type,
     return recipe;
   }
   // Integers wrap, which only unsigned arithmetic promises. A mean needs the whole sum.
-  const CType sum = mean ? ExactSum(Traits(type.dtype).highest + 1, length) : kUint;
+  CType sum = mean ? ExactSum(Traits(type.dtype).highest + 1, length) : kUint;
+  if (x->type == kLong) sum = kLong;
   Recipe recipe = Accumulate(op.kind, Convert(sum, x));
   if (mean) recipe.result = Over(recipe.result, std::max<int64_t>(length, 1));
   recipe.result = Convert(x->type, recipe.result);
@@ -147,6 +150,18 @@ void Lower(const Softmax& op, const Site& site, Draft& draft) {
                                    : Apply(kFloat, "$0 * (1 / $1)", {power, FromLoop(kFloat, 1)});
   LowerNormalization({Monoid::FloatMax(), x}, {Monoid::Sum(), power}, rows,
                      site.epilogue.Remapped(map).Given({result}), draft);
+}
+
+// The variance comes from centred values, so a large mean costs it no accuracy.
+void Lower(const Normalize& op, const Site& site, Draft& draft) {
+  const Rows rows = AsRows(site.result.shape, op.ReducedAxes(site.result.rank())).first;
+  const Expression& x = site.operands[0];
+  const Expression centered =
+      op.centered ? Apply(kFloat, "$0 - $1", {x, Over(FromLoop(kFloat, 0), rows.length)}) : x;
+  const Expression result = Apply(kFloat, "$0 * (1 / sqrt($1 + $a))",
+                                  {centered, Over(FromLoop(kFloat, 1), rows.length)}, {op.epsilon});
+  LowerNormalization({Monoid::Sum(), x}, {Monoid::Sum(), Apply(kFloat, "$0 * $0", {centered})},
+                     rows, site.epilogue.Given({result}), draft);
 }
 
 }  // namespace fuseline

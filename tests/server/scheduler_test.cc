@@ -116,7 +116,8 @@ TEST_F(Scheduling, AJobPastItsDeadlineNeverRuns) {
 }
 
 std::shared_ptr<const Graph> GraphOf(const std::string& id, int64_t constant_bytes) {
-  return std::make_shared<Graph>(Graph{id, {{"c", Tensor{{{DType::kU8}, {constant_bytes}}}}}});
+  const Constant constant = {std::make_shared<Tensor>(TensorType{{DType::kU8}, {constant_bytes}})};
+  return std::make_shared<Graph>(Graph{id, {{"c", constant}}});
 }
 
 TEST(Registries, DropTheLeastRecentlyUsedGraphWhenFull) {

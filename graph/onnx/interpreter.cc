@@ -1,0 +1,146 @@
+#include "graph/onnx/interpreter.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/base/no_destructor.h"
+#include "graph/onnx/node.h"
+#include "graph/onnx/tensors.h"
+#include "onnx/defs/function.h"
+#include "onnx/defs/schema.h"
+
+namespace fuseline::onnx_import {
+namespace {
+
+constexpr int kFirstOpset = 7;
+
+Decomposition FindDecomposition(std::string_view op) {
+  static const absl::NoDestructor<Decompositions> kAll([] {
+    Decompositions all;
+    for (const auto part :
+         {Activations, Indexing, LinearAlgebra, Reductions, Resizing, Shapes, Windows})
+      all.merge(part());
+    return all;
+  }());
+  const auto found = kAll->find(op);
+  return found == kAll->end() ? nullptr : found->second;
+}
+
+// Null for a node that is not supported.
+const onnx::OpSchema* FindSchema(const onnx::NodeProto& node, int opset) {
+  if (!node.domain().empty() && node.domain() != "ai.onnx") return nullptr;
+  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  if (schema == nullptr) return nullptr;
+  if (opset < kFirstOpset && schema != onnx::OpSchemaRegistry::Schema(node.op_type(), kFirstOpset))
+    return nullptr;
+  const bool has_body = schema->HasFunction() || schema->HasContextDependentFunction();
+  return has_body || FindDecomposition(node.op_type()) != nullptr ? schema : nullptr;
+}
+
+// The nodes that ONNX itself defines an operator by, and their opset.
+std::pair<onnx::GraphProto, int> FunctionBody(const onnx::NodeProto& node,
+                                              const onnx::OpSchema& schema, const Scope& scope) {
+  onnx::FunctionProto function;
+  if (schema.HasFunction()) {
+    function = *schema.GetFunction(schema.function_opset_versions().back());
+  } else {
+    std::vector<onnx::TypeProto> types(node.input_size());
+    for (int i = 0; i < node.input_size(); ++i) {
+      if (node.input(i).empty()) continue;
+      const Var input = Lookup(scope, node.input(i));
+      onnx::TypeProto::Tensor& type = *types[i].mutable_tensor_type();
+      type.set_elem_type(ToOnnxType(input.dtype()));
+      for (const int64_t size : input.shape()) type.mutable_shape()->add_dim()->set_dim_value(size);
+    }
+    if (!schema.BuildContextDependentFunction(
+            onnx::FunctionBodyBuildContextImpl(node, types), function,
+            schema.context_dependent_function_opset_versions().back())) {
+      Refuse(Reason::kBadAttribute, "is not defined for these attributes and types");
+    }
+  }
+  const auto own =
+      std::ranges::find(function.opset_import(), "", &onnx::OperatorSetIdProto::domain);
+  onnx::GraphProto body;
+  onnx::FunctionExpandHelper(node, function, body, absl::StrCat("#", scope.size()));
+  return {body, own == function.opset_import().end() ? schema.since_version() : own->version()};
+}
+
+// Attention projects one input three times. As one product, with its weights joined at load, that
+// is one launch and fills a device better.
+void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first, Scope& scope) {
+  std::vector<const onnx::NodeProto*> siblings;
+  std::vector<Var> weights;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() != "MatMul" || node.input(0) != first.input(0)) continue;
+    const auto found = scope.find(node.input(1));
+    if (found == scope.end()) return;
+    const Var w = found->second;
+    if (w.rank() != 2 || !w.trace->IsConstant(w) ||
+        (!weights.empty() && w.size(0) != weights[0].size(0)))
+      return;
+    siblings.push_back(&node);
+    weights.push_back(w);
+  }
+  if (siblings.size() != 3) return;
+  const Var all = Multiplied(Lookup(scope, first.input(0)), Joined(weights, 1));
+  for (int64_t start = 0, i = 0; i < 3; start += weights[i++].size(1)) {
+    scope[siblings[i]->output(0)] = Sliced(all, -1, start, weights[i].size(1));
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the bodies are ONNX's own, and nest only a little.
+void InterpretNode(const onnx::NodeProto& node, int opset, Trace& trace, Scope& scope) {
+  const onnx::OpSchema* schema = FindSchema(node, opset);
+  if (schema == nullptr)
+    Refuse(Reason::kUnknownOperator, "needs ", Quote(node.op_type()), ", which is not supported");
+  const Decomposition decompose = FindDecomposition(node.op_type());
+  if (decompose == nullptr) {
+    const auto [body, body_opset] = FunctionBody(node, *schema, scope);
+    for (const onnx::NodeProto& inner : body.node()) InterpretNode(inner, body_opset, trace, scope);
+    return;
+  }
+  std::vector<std::optional<Var>> inputs;
+  for (const std::string& name : node.input()) {
+    inputs.push_back(name.empty() ? std::nullopt : std::optional(Lookup(scope, name)));
+  }
+  OnnxNode view(node, *schema, trace, std::move(inputs));
+  const Results results = decompose(view);
+  view.RefuseUnreadAttributes();
+  for (int i = 0; i < node.output_size(); ++i) {
+    if (!node.output(i).empty()) scope[node.output(i)] = results.at(i);
+  }
+}
+
+}  // namespace
+
+Var Lookup(const Scope& scope, const std::string& name) {
+  const auto found = scope.find(name);
+  if (found == scope.end()) Refuse(Reason::kBadGraph, "nothing gives the value ", Quote(name));
+  return found->second;
+}
+
+std::vector<std::string> UnsupportedOperators(const onnx::GraphProto& graph, int opset) {
+  std::set<std::string> names;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (FindSchema(node, opset) != nullptr) continue;
+    names.insert(
+        Quote(node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type()));
+  }
+  return {names.begin(), names.end()};
+}
+
+void Interpret(const onnx::GraphProto& graph, int opset, Trace& trace, Scope& scope) {
+  for (const onnx::NodeProto& node : graph.node()) {
+    const std::string& name = node.name().empty() ? node.output(0) : node.name();
+    trace.SetName(name);
+    try {
+      if (node.op_type() == "MatMul" && !scope.contains(node.output(0)))
+        JoinProjections(graph, node, scope);
+      if (!scope.contains(node.output(0))) InterpretNode(node, opset, trace, scope);
+    } catch (const Refusal& refusal) {
+      throw Refusal(AtNode(refusal.status, node.op_type(), name));
+    }
+  }
+}
+
+}  // namespace fuseline::onnx_import

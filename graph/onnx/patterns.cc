@@ -1,0 +1,124 @@
+#include "graph/onnx/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "graph/onnx/algebra.h"
+
+namespace fuseline::onnx_import {
+namespace {
+
+// Only a plain constant, or what shapes give: reading an input would tie the graph to its value.
+std::optional<double> ConstantScalar(Var x) {
+  if (x.count() != 1 || !x.trace->IsConstant(x)) return std::nullopt;
+  try {
+    return OnlyElement(x);
+  } catch (const Refusal&) {
+    return std::nullopt;
+  }
+}
+
+// The first axis of a mean over the last axes that keeps them.
+std::optional<int> TrailingMean(Var mean) {
+  const auto* op = mean.MadeBy<Reduce>();
+  if (op == nullptr || op->kind != Reduce::Kind::kMean || !op->keep_dims) return std::nullopt;
+  const int first = mean.rank() - static_cast<int>(op->axes.size());
+  return std::ranges::min(op->axes) == first ? std::optional(first) : std::nullopt;
+}
+
+Var WithoutFloatCasts(Var x) {
+  while (x.MadeBy<Cast>() != nullptr && x.operand(0).is_float() && x.is_float()) x = x.operand(0);
+  return x;
+}
+
+// Of where(isnan(x), 0, x), gives x.
+Var WithoutNanGuard(Var y) {
+  if (!y.MadeBy("where") || ConstantScalar(y.operand(1)) != 0) return y;
+  const Var x = y.operand(2);
+  const Var is_nan = y.operand(0);
+  if (!is_nan.MadeBy("equal") || ConstantScalar(is_nan.operand(1)) != 0) return y;
+  const Var same = is_nan.operand(0);
+  return same.MadeBy("equal") && same.operand(0) == x && same.operand(1) == x ? x : y;
+}
+
+// Divides constant factors out of `x`, into `scale`.
+Var WithoutScale(Var x, double& scale) {
+  for (x = WithoutFloatCasts(x); x.MadeBy("mul") || x.MadeBy("div");) {
+    const int side = x.MadeBy("mul") && x.operand(0).count() == 1 ? 0 : 1;
+    const std::optional<double> factor = ConstantScalar(x.operand(side));
+    if (!factor || x.operand(1 - side).shape() != x.shape()) break;
+    scale = x.MadeBy("mul") ? scale * *factor : scale / *factor;
+    x = WithoutFloatCasts(x.operand(1 - side));
+  }
+  return x;
+}
+
+}  // namespace
+
+std::optional<Var> MatchNormalization(Var numerator, Var denominator) {
+  if (!numerator.MadeBy("sub") || !denominator.MadeBy("sqrt") ||
+      !denominator.operand(0).MadeBy("add")) {
+    return std::nullopt;
+  }
+  const Var x = numerator.operand(0);
+  const Var mean = numerator.operand(1);
+  const Var variance = denominator.operand(0).operand(0);
+  const std::optional<int> axis = TrailingMean(mean);
+  const std::optional<double> epsilon = ConstantScalar(denominator.operand(0).operand(1));
+  if (!axis || !epsilon || mean.operand(0) != x || TrailingMean(variance) != axis ||
+      denominator.shape() != mean.shape() || !variance.operand(0).MadeBy("mul")) {
+    return std::nullopt;
+  }
+  for (const int side : {0, 1}) {
+    const Var centered = variance.operand(0).operand(side);
+    if (!centered.MadeBy("sub") || centered.operand(0) != x || centered.operand(1) != mean)
+      return std::nullopt;
+  }
+  return x.trace->Add(Normalize{*axis, static_cast<float>(*epsilon)}, {x});
+}
+
+std::optional<Var> MatchAttention(Var weights, Var v) {
+  const Var guarded = WithoutFloatCasts(weights);
+  const Var softmax = WithoutFloatCasts(WithoutNanGuard(guarded));
+  const auto* op = softmax.MadeBy<Softmax>();
+  if (op == nullptr || op->log || softmax.rank() < 3 ||
+      softmax.Axis(op->axis) != softmax.rank() - 1) {
+    return std::nullopt;
+  }
+  Var scores = WithoutFloatCasts(softmax.operand(0));
+  std::optional<Var> bias;
+  while (scores.MadeBy("add")) {
+    double unused = 1;
+    const int side = WithoutScale(scores.operand(1), unused).MadeBy<Gemm>() != nullptr ? 0 : 1;
+    const Var term = CastTo(DType::kF32, scores.operand(side));
+    bias = bias ? *bias + term : term;
+    scores = WithoutFloatCasts(scores.operand(1 - side));
+  }
+  double scale = 1;
+  scores = WithoutScale(scores, scale);
+  const auto* product = scores.MadeBy<Gemm>();
+  if (product == nullptr || !product->is_matmul || scores.shape() != softmax.shape() ||
+      !std::isfinite(scale)) {
+    return std::nullopt;
+  }
+  // Casts that only lowered the product's precision are not wanted here.
+  const auto factor = [&](int i) { return WithoutFloatCasts(scores.operand(i)); };
+  if (std::min({factor(0).rank(), factor(1).rank(), v.rank()}) < 2 || v.rank() > scores.rank())
+    return std::nullopt;
+  std::vector<Var> operands = {factor(0), MovedAxis(factor(1), -1, -2), v};
+  for (Var& operand : operands) {
+    Shape heads = scores.shape();
+    heads[heads.size() - 2] = heads.back() = 1;
+    operand = Expanded(operand, heads);
+    if (operand.count() == 0 || operand.size(-1) > Attention::kMaxDepth ||
+        !std::equal(heads.begin(), heads.end() - 2, operand.shape().begin())) {
+      return std::nullopt;
+    }
+  }
+  if (bias) operands.push_back(*bias);
+  return v.trace->Add(Attention{static_cast<float>(scale), WithoutNanGuard(guarded) != guarded},
+                      operands);
+}
+
+}  // namespace fuseline::onnx_import

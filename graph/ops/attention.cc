@@ -1,0 +1,44 @@
+#include "graph/ops/attention.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+
+namespace fuseline {
+
+absl::StatusOr<TensorType> Attention::Infer(Operands operands) {
+  const Operand& q = operands[0];
+  const Operand& v = operands[2];
+  for (const Operand& operand : operands) {
+    RETURN_IF_ERROR(ExpectClass("each operand", operand, {TypeClass::kFloat}));
+  }
+  if (q.rank() < 3) return Invalid(Reason::kRankMismatch, "q needs a batch axis, but is ", q);
+  RETURN_IF_ERROR(ExpectRank("v", v, q.rank()));
+  const int rows = q.rank() - 2;
+  const int64_t keys = v.shape()[rows];
+  Shape shape = q.shape();
+  shape[rows] = keys;
+  RETURN_IF_ERROR(ExpectShape("k", operands[1], shape));
+  shape.back() = v.shape().back();
+  RETURN_IF_ERROR(ExpectShape("v", v, shape));
+  const int64_t depth = q.shape().back();
+  if (keys == 0 || depth == 0 || std::max(depth, shape.back()) > kMaxDepth) {
+    return Invalid(Reason::kShapeMismatch, "needs keys, and heads of 1 to ", kMaxDepth,
+                   " elements, but q is ", q, " and v is ", v);
+  }
+  shape[rows] = q.shape()[rows];
+  Shape scores = shape;
+  scores.back() = keys;
+  if (operands.size() > 3 && Broadcast(scores, operands[3].shape()) != scores) {
+    return Invalid(Reason::kShapeMismatch, "bias must broadcast to ", ShapeToString(scores),
+                   ", but is ", operands[3]);
+  }
+  return TensorType{v.element(), shape};
+}
+
+bool Attention::KeepsRowsApart(Operands operands, const TensorType& result) {
+  return std::ranges::all_of(operands.first(3), &Operand::batched) &&
+         (operands.size() == 3 || BroadcastKeepsRowsApart(operands[3], result.rank()));
+}
+
+}  // namespace fuseline
