@@ -30,7 +30,7 @@ void EncodeType(const TensorType& type, v1::Tensor* tensor) {
 }
 
 DType PlainType(DType dtype) {
-  return Traits(dtype).type_class == TypeClass::kInteger ? dtype : Traits(dtype).storage;
+  return dtype == DType::kBool ? dtype : Traits(dtype).storage;
 }
 
 absl::Status AppendElement(DType dtype, double value, std::string& data) {

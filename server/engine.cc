@@ -70,17 +70,18 @@ void Engine::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
     if (served != nullptr) served->statistics.Record(queued, outcome);
     done(outcome.status());
   };
-  if (!call.ok()) return finish(call.status());
+  if (!call.ok()) {
+    finish(call.status());
+    return;
+  }
   Job job = call->ToJob();
   job.deadline = deadline;
   job.done = [this, finish = std::move(finish), call = *std::move(call), queued,
               reply = std::move(reply)](const absl::StatusOr<Outcome>& outcome) mutable {
-    if (outcome.ok()) {
-      metrics_->RecordOutcome(*outcome, queued);
-      if (const absl::Status check = call.CheckOutcome(*outcome); !check.ok()) return finish(check);
-      reply(call, *outcome, queued);
-    }
-    finish(outcome);
+    if (outcome.ok()) metrics_->RecordOutcome(*outcome, queued);
+    const absl::Status status = outcome.ok() ? call.CheckOutcome(*outcome) : outcome.status();
+    if (status.ok()) reply(call, *outcome, queued);
+    finish(status.ok() ? outcome : status);
   };
   scheduler_.Submit(std::move(job));
   for (const std::unique_ptr<Worker>& worker : workers_) worker->Wake();

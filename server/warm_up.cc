@@ -22,10 +22,11 @@ constexpr int64_t kMostZeroBytes = 1 << 16;
 constexpr int64_t kMostValueBytes = int64_t{128} << 20;
 
 // A job to plan for. It has no data, and cannot run.
-absl::StatusOr<Job> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length) {
+absl::StatusOr<Job> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length,
+                          int64_t most_zero_bytes = kMostZeroBytes) {
   std::vector<DecodedTensor> inputs;
   for (TensorType& type : TypesAt(model->inputs(), rows, length)) {
-    std::string zeros(type.bytes() <= kMostZeroBytes ? type.bytes() : 0, '\0');
+    std::string zeros(type.bytes() <= most_zero_bytes ? type.bytes() : 0, '\0');
     ASSIGN_OR_RETURN(inputs.emplace_back(),
                      DecodedTensor::Owning(std::move(type), std::move(zeros), false));
   }
@@ -61,17 +62,19 @@ void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
   }
 }
 
-// Shapes and axes are integers, and scales and ranges are scalars or lists.
+// The only floats that do are scalars and lists: scales, and the ends of ranges.
 bool MayDecideShapes(const Port& input) {
-  return input.type.element.type_class() == TypeClass::kInteger || input.type.rank() <= 1;
+  return input.type.element.type_class() != TypeClass::kFloat || input.type.rank() <= 1;
 }
 
 // Whether every call would fail as one with zeros did.
-bool IsHopeless(const Model& model, const absl::Status& status) {
-  if (HasFreeAxis(model.inputs(), 0)) return false;
+bool IsHopeless(const std::shared_ptr<Model>& model, const absl::Status& status) {
+  if (HasFreeAxis(model->inputs(), 0)) return false;
+  if (std::ranges::none_of(model->inputs(), MayDecideShapes)) return true;
   const std::string reason = GetFailure(status).value_or(Failure{}).reason;
-  return reason == "unknown_operator" || reason == "unsupported_type" ||
-         reason == "bad_attribute" || std::ranges::none_of(model.inputs(), MayDecideShapes);
+  // An attribute may arrive as an input. If so, the model fails otherwise without the zeros.
+  if (reason == "bad_attribute") return Trial(model, 1, 1, 0).status() == status;
+  return reason == "unknown_operator" || reason == "unsupported_type";
 }
 
 }  // namespace
@@ -90,7 +93,7 @@ absl::Status WarmUp(const std::shared_ptr<const Graph>& graph, Workers workers) 
 
 absl::Status WarmUp(const std::shared_ptr<Model>& model, Workers workers) {
   absl::Status status = Prepare(Trial(model, 1, 1), workers);
-  if (!status.ok() && IsHopeless(*model, status)) return status;
+  if (!status.ok() && IsHopeless(model, status)) return status;
   PrepareLargerSizes(model, workers);
   return absl::OkStatus();
 }

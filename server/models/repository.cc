@@ -24,7 +24,7 @@ namespace {
 
 // A parser's message may quote its file. This one is a line of UTF-8 that fits gRPC's trailers.
 absl::Status Tidy(const absl::Status& failure) {
-  constexpr size_t kMostBytes = 2000;
+  constexpr size_t kMostBytes = 1500;
   std::string text(failure.message().substr(0, kMostBytes));
   std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
   for (size_t valid = 0; (valid = utf8_range::SpanStructurallyValid(text)) < text.size();) {

@@ -94,7 +94,10 @@ void Infer(Engine& engine, const ModelInferRequest& request, absl::Time deadline
   response->set_model_name(request.model_name());
   absl::StatusOr<std::shared_ptr<ServedModel>> served =
       engine.models().Find(request.model_name(), request.model_version());
-  if (!served.ok()) return done(served.status());
+  if (!served.ok()) {
+    done(served.status());
+    return;
+  }
   response->set_model_version((*served)->version);
 
   const absl::Time patience = absl::Now() + QueueTimeout(request.parameters());

@@ -40,7 +40,10 @@ void Stream::Close(absl::Status verdict) {
 }
 
 void Stream::OnReadDone(bool ok) {
-  if (!ok) return Close(absl::OkStatus());
+  if (!ok) {
+    Close(absl::OkStatus());
+    return;
+  }
   Exchange* exchange = nullptr;
   {
     const absl::MutexLock lock(mutex_);
@@ -85,7 +88,7 @@ void Stream::OnDone() { self_.reset(); }
 
 void Stream::Advance() {
   while (!writing_ && !exchanges_.empty() && exchanges_.front().status) {
-    Exchange& next = exchanges_.front();
+    const Exchange& next = exchanges_.front();
     if (errors_end_stream_ && !muted_ && next.status != absl::OkStatus()) {
       verdict_ = next.status;
       muted_ = true;

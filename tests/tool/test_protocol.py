@@ -220,8 +220,9 @@ def test_streams_that_are_cancelled_midway_leave_nothing_behind(serving, stub):
         stream = stub.ModelStreamInfer(iter([request("plus", "FP32", [1, 3], [bytes(12)])] * 100))
         next(stream)
         stream.cancel()
-    serving.client.load_model("plus")  # Waits for every call to the old one.
+    serving.client.unload_model("plus")  # Waits for every call to it.
     assert serving.server.metric("queue_depth") == 0
+    serving.client.load_model("plus")
 
 
 def test_an_idle_stream_does_not_hold_up_shutdown(bin_dir, tmp_path):

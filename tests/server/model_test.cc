@@ -1,0 +1,124 @@
+// What the server makes of a Model's checks and failures, with no file and no device.
+
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "gmock/gmock.h"
+#include "graph/builder.h"
+#include "graph/failure.h"
+#include "gtest/gtest.h"
+#include "server/call.h"
+#include "server/warm_up.h"
+
+namespace fuseline {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::UnorderedElementsAreArray;
+
+// Fails with `failure`, or else returns its input and checks that it is zero.
+class FakeModel final : public Model {
+ public:
+  explicit FakeModel(const TensorType& type, absl::Status failure = absl::OkStatus())
+      : ports_{{"x", type}}, failure_(std::move(failure)) {}
+
+  absl::Span<const Port> inputs() const override { return ports_; }
+  absl::Span<const Port> outputs() const override { return ports_; }
+
+  absl::StatusOr<std::shared_ptr<const Specialization>> Specialize(
+      absl::Span<const TensorType> inputs, absl::Span<const std::string_view> /*data*/) override {
+    RETURN_IF_ERROR(failure_);
+    GraphBuilder builder;
+    builder.AddInput("inner", inputs[0]);
+    builder.AddNode("check", Cast{{DType::kU8}}, {"inner"});
+    builder.AddOutput("inner");
+    builder.AddOutput("check");
+    ASSIGN_OR_RETURN(Graph graph, std::move(builder).Build("fake"));
+    return std::make_shared<Specialization>(std::make_shared<Graph>(std::move(graph)),
+                                            std::vector<std::string>{"x is not zero"});
+  }
+
+ private:
+  std::vector<Port> ports_;
+  absl::Status failure_;
+};
+
+class RecordingWorker final : public Worker {
+ public:
+  explicit RecordingWorker(std::vector<Shape>& prepared) : prepared_(prepared) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  const DeviceCounters& counters() const override { return counters_; }
+  void Wake() override {}
+  void FreeDeadGraphs() override {}
+  absl::Status Prepare(const std::shared_ptr<const Graph>& /*graph*/,
+                       const std::vector<TensorType>& inputs) override {
+    prepared_.push_back(inputs[0].shape);
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<Shape>& prepared_;
+  DeviceInfo info_;
+  DeviceCounters counters_;
+};
+
+std::set<Shape> WarmedShapes(const Shape& declared) {
+  std::vector<Shape> prepared;
+  const std::unique_ptr<Worker> worker = std::make_unique<RecordingWorker>(prepared);
+  const auto model = std::make_shared<FakeModel>(TensorType{{DType::kF32}, declared});
+  EXPECT_EQ(WarmUp(model, {&worker, 1}), absl::OkStatus());
+  return {prepared.begin(), prepared.end()};
+}
+
+bool IsRefused(DType dtype, const Shape& shape, Reason reason) {
+  return !WarmUp(std::make_shared<FakeModel>(TensorType{{dtype}, shape}, Invalid(reason)), {}).ok();
+}
+
+TEST(ModelCall, ChecksAreHiddenFromTheCallerAndFailTheCallWhenTrue) {
+  const TensorType type = {{DType::kU8}, {2}};
+  const std::string zeros(2, '\0');
+  std::vector<DecodedTensor> inputs;
+  inputs.push_back(DecodedTensor::Viewing(type, zeros).value());
+  const absl::StatusOr<Call> call =
+      Call::From(std::make_shared<FakeModel>(type), {"x"}, std::move(inputs));
+  ASSERT_EQ(call.status(), absl::OkStatus());
+
+  std::vector<std::string_view> outputs = {"\7\7", zeros};
+  EXPECT_EQ(call->CheckOutcome({.outputs = outputs}), absl::OkStatus());
+  v1::ExecuteResponse response;
+  call->Reply({.outputs = outputs}, {}, &response);
+  ASSERT_EQ(response.outputs_size(), 1);
+  EXPECT_EQ(response.outputs(0).name(), "x");
+
+  outputs[1] = {"\0\1", 2};
+  EXPECT_EQ(call->CheckOutcome({.outputs = outputs}), Invalid(Reason::kBadInput, "x is not zero"));
+}
+
+TEST(ModelWarmUp, TriesSmallBatchesAtEachLength) {
+  std::vector<Shape> expected;
+  for (const int64_t rows : {1, 2, 8}) {
+    for (const int64_t length : {1, 16, 128}) expected.push_back({rows, length, 3});
+  }
+  EXPECT_THAT(WarmedShapes({-1, -1, 3}), UnorderedElementsAreArray(expected));
+}
+
+TEST(ModelWarmUp, IsBoundedInBytes) {
+  constexpr int64_t kWide = 1 << 24;
+  EXPECT_THAT(WarmedShapes({-1, kWide}), ElementsAre(Shape{1, kWide}, Shape{2, kWide}));
+}
+
+TEST(ModelWarmUp, RefusesOnlyWhatNoInputsCouldAvoid) {
+  EXPECT_TRUE(IsRefused(DType::kF32, {2, 2}, Reason::kShapeMismatch));
+  EXPECT_TRUE(IsRefused(DType::kS64, {2}, Reason::kBadAttribute));
+  EXPECT_FALSE(IsRefused(DType::kS64, {2, 2}, Reason::kShapeMismatch));
+  EXPECT_FALSE(IsRefused(DType::kF32, {4}, Reason::kShapeMismatch));
+  EXPECT_FALSE(IsRefused(DType::kF32, {-1, 2}, Reason::kBadAttribute));
+}
+
+}  // namespace
+}  // namespace fuseline
