@@ -38,7 +38,7 @@ constexpr auto kRows = std::to_array<ElementwiseRow>({
     {"relu", 1, kNumbers, "$0 < 0 ? 0 : $0", HOST(std::max(a, 0.0))},
     {"neg", 1, kNumbers, "-$0", HOST(-a)},
     {"abs", 1, kNumbers, "fabs($0)", HOST(std::abs(a)), "$0 < 0 ? -$0 : $0"},
-    {"sign", 1, kNumbers, "$0 > 0 ? ($T)1 : $0 < 0 ? ($T)-1 : $0"},
+    {"sign", 1, kNumbers, "$0 > 0 ? ($T)1 : $0 < 0 ? ($T)-1 : $0", HOST(a > 0 ? 1 : a < 0 ? -1 : a)},
     {"floor", 1, kFloats, "floor($0)", HOST(std::floor(a))},
     {"ceil", 1, kFloats, "ceil($0)", HOST(std::ceil(a))},
     {"round", 1, kFloats, "rint($0)", HOST(std::nearbyint(a))},

@@ -6,6 +6,7 @@ from harness import ROOT, Server, Tool
 
 def pytest_addoption(parser):
     parser.addoption("--bin-dir", default=ROOT / "build" / "bin", help="the programs to test")
+    parser.addoption("--all-node-tests", action="store_true", help="not just a sample of ONNX's")
 
 
 @pytest.fixture(scope="session")
