@@ -29,9 +29,7 @@ void EncodeType(const TensorType& type, v1::Tensor* tensor) {
   tensor->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-DType PlainType(DType dtype) {
-  return dtype == DType::kBool ? dtype : Traits(dtype).storage;
-}
+DType PlainType(DType dtype) { return dtype == DType::kBool ? dtype : Traits(dtype).storage; }
 
 absl::Status AppendElement(DType dtype, double value, std::string& data) {
   const DTypeTraits& traits = Traits(dtype);

@@ -194,7 +194,7 @@ absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool 
     RETURN_IF_ERROR(BindInputs(request.inputs(), call.graph->inputs.size(), needs_elements, call));
   } else {
     return Invalid(Reason::kBadGraph,
-                   "the request needs an operation, a graph, a graph id or a model");
+                   "the request needs an operation, a graph or a graph id, or else a model");
   }
   RETURN_IF_ERROR(InferAndCheckTypes(call));
   return CheckDeclaredOutputs(request.outputs(), call);
