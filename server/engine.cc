@@ -1,5 +1,6 @@
 #include "server/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -104,7 +105,10 @@ absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainRespo
     v1::ExplainResponse::Kernel* kernel = response->add_kernels();
     kernel->set_name(launch.kernel);
     kernel->set_detail(launch.detail);
-    for (const ValueId node : launch.nodes) kernel->add_nodes(call.graph->values[node].name);
+    for (const ValueId node : launch.nodes) {
+      const std::string& name = call.graph->values[node].name;  // An ONNX node may be several.
+      if (std::ranges::count(kernel->nodes(), name) == 0) kernel->add_nodes(name);
+    }
   }
   response->set_batching(RowsAreIndependent(*call.graph, call.types)
                              ? v1::ExplainResponse::MERGED

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <iostream>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,15 +16,17 @@ namespace {
 
 // Each choice is PRECISION or NAME=PRECISION.
 void SetPrecisions(const std::vector<std::string>& choices, ModelOptions& models) {
+  const std::map<std::string, Precision> precisions = {
+      {"own", Precision::kOwn}, {"f16", Precision::kF16}, {"tf32", Precision::kTf32}};
   for (const std::string& choice : choices) {
     const size_t equals = choice.rfind('=');
     const bool named = equals != std::string::npos;
     const std::string word = named ? choice.substr(equals + 1) : choice;
-    if (word != "own" && word != "f16") {
-      throw CLI::ValidationError("--precision", "the precisions are own and f16");
+    if (!precisions.contains(word)) {
+      throw CLI::ValidationError("--precision", "the precisions are own, f16 and tf32");
     }
     (named ? models.precision_by_name[choice.substr(0, equals)] : models.precision) =
-        word == "f16" ? Precision::kF16 : Precision::kOwn;
+        precisions.at(word);
   }
 }
 
@@ -39,7 +42,7 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
   app.add_option_function<std::vector<std::string>>(
          "--precision", [&](const auto& choices) { SetPrecisions(choices, models); },
          "What ONNX models compute in: all, or the one that is named; repeatable")
-      ->type_name("[NAME=]own|f16")
+      ->type_name("[NAME=]own|f16|tf32")
       ->take_all()
       ->needs(folder);
   app.add_option("--devices", devices.devices, "auto is every GPU, or else the CPU")

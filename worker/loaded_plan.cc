@@ -104,7 +104,8 @@ class PlanLoader::Loading {
   void AddReaders(absl::Span<const Launch> launches, int change) {
     for (const Launch& launch : launches) {
       for (const int i : launch.residents) {
-        if ((slots_[i].readers += change) == 0) slots_[i].buffer = nullptr;
+        slots_[i].readers += change;
+        if (slots_[i].readers == 0) slots_[i].buffer = nullptr;
       }
     }
   }

@@ -108,18 +108,20 @@ Var QuantizationParameter(OnnxNode& n, int input) {
   return Gathered(parameter, places, axis);
 }
 
+DType TypeOr(OnnxNode& n, const std::string& attribute, DType fallback) {
+  return n.Int(attribute) != 0 ? FromOnnxType(n.Int(attribute)) : fallback;
+}
+
 Results QuantizeLinear(OnnxNode& n) {
   n.Accept("saturate");
-  const int64_t named = n.Int("output_dtype");
-  const DType dtype = n.Has(2) ? n[2].dtype() : named != 0 ? FromOnnxType(named) : DType::kU8;
-  const DType division = n.Int("precision") != 0 ? FromOnnxType(n.Int("precision")) : n[1].dtype();
+  const DType dtype = TypeOr(n, "output_dtype", n.Has(2) ? n[2].dtype() : DType::kU8);
+  const DType division = TypeOr(n, "precision", n[1].dtype());
   const Var steps = CastTo(division, CastTo(DType::kF32, n[0]) / QuantizationParameter(n, 1));
   return CastTo(dtype, Map("round", {CastTo(DType::kF32, steps)}) + QuantizationParameter(n, 2));
 }
 
 Results DequantizeLinear(OnnxNode& n) {
-  const DType dtype =
-      n.Int("output_dtype") != 0 ? FromOnnxType(n.Int("output_dtype")) : n[1].dtype();
+  const DType dtype = TypeOr(n, "output_dtype", n[1].dtype());
   return CastTo(dtype, (CastTo(DType::kF32, n[0]) - QuantizationParameter(n, 2)) *
                            QuantizationParameter(n, 1));
 }

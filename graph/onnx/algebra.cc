@@ -47,9 +47,8 @@ double OnlyElement(Var x) {
 }
 
 Var Map(std::string_view name, const std::vector<Arg>& args) {
-  const Var like = std::find_if(args.rbegin(), args.rend(), [](const Arg& a) {
-                     return a.var.trace != nullptr;
-                   })->var;
+  Var like;
+  for (const Arg& arg : args) like = arg.var.trace == nullptr ? like : arg.var;
   std::vector<Var> operands;
   operands.reserve(args.size());
   for (const Arg& arg : args)
@@ -149,13 +148,18 @@ Shape AxesBetween(int begin, int end) {
   return axes;
 }
 
-Var AddProduct(Operator op, std::vector<Var> operands) {
+template <typename Op>
+Var AddProduct(Op op, std::vector<Var> operands) {
   Trace& trace = *operands[0].trace;
   const DType dtype = operands[0].dtype();
+  op.allow_tf32 = trace.precision() == Precision::kTf32 && dtype == DType::kF32;
   if (trace.precision() == Precision::kF16 && dtype == DType::kF32) {
     for (Var& operand : operands) operand = CastTo(DType::kF16, operand);
   }
-  return CastTo(dtype, trace.Add(std::move(op), std::move(operands)));
+  return CastTo(dtype, trace.Add(op, std::move(operands)));
 }
+
+template Var AddProduct(Gemm, std::vector<Var>);
+template Var AddProduct(Conv2d, std::vector<Var>);
 
 }  // namespace fuseline::onnx_import

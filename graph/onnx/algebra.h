@@ -70,7 +70,8 @@ Var Reduced(Reduce::Kind kind, Var x, const Shape& axes, bool keep_dims);
 Shape AxesBetween(int begin, int end);
 
 // A convolution or a matrix product, at the trace's precision.
-Var AddProduct(Operator op, std::vector<Var> operands);
+template <typename Op>
+Var AddProduct(Op op, std::vector<Var> operands);
 inline Var Multiplied(Var a, Var b) { return AddProduct(Gemm{.is_matmul = true}, {a, b}); }
 
 }  // namespace fuseline::onnx_import

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <utility>
 
 #include "absl/functional/overload.h"
@@ -57,20 +58,18 @@ Element ForGather(const Gather& op, const HostTensor& data, const HostTensor& in
 
 Element ForReduce(const Reduce& op, const HostTensor& x, const Shape& result) {
   using enum Reduce::Kind;
-  if (op.kind != kSum && op.kind != kProd && op.kind != kMin && op.kind != kMax) return nullptr;
-  const auto fold = FindElementwise(op.kind == kSum    ? "add"
-                                    : op.kind == kProd ? "mul"
-                                    : op.kind == kMin  ? "min"
-                                                       : "max")
-                        ->on_host;
+  const std::map<Reduce::Kind, std::pair<std::string_view, double>> folds = {
+      {kSum, {"add", 0}},
+      {kProd, {"mul", 1}},
+      {kMin, {"min", HUGE_VAL}},
+      {kMax, {"max", -HUGE_VAL}}};
+  if (!folds.contains(op.kind)) return nullptr;
+  const auto& [row, identity] = folds.at(op.kind);
+  const auto fold = FindElementwise(row)->on_host;
   Shape kept(x.shape.begin(), x.shape.end());
   for (size_t axis = 0; axis < kept.size(); ++axis) {
     if (op.ReducedAxes(static_cast<int>(kept.size()))[axis]) kept[axis] = 1;
   }
-  const double identity = op.kind == kSum    ? 0
-                          : op.kind == kProd ? 1
-                          : op.kind == kMin  ? HUGE_VAL
-                                             : -HUGE_VAL;
   std::vector<double> totals(Product(kept), identity);
   for (int64_t i = 0; i < std::ssize(x.values); ++i) {
     double& total = totals[Ravel(Unravel(i, x.shape), kept)];

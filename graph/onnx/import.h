@@ -14,7 +14,9 @@ namespace fuseline {
 
 enum class Precision : uint8_t {
   kOwn,
-  kF16,  // Convolutions, matrix products and attention take F16 operands; all else stays F32.
+  // These concern the operands of convolutions and matrix products. All else stays F32.
+  kF16,
+  kTf32,  // Where a device has tensor cores for it.
 };
 
 // Reads and checks the file and its external data, which must lie in the file's folder. A model

@@ -61,39 +61,48 @@ struct Axis {
   }
 };
 
+std::vector<double> ReadNumbers(OnnxNode& n, size_t input, size_t count) {
+  const std::vector<double>& values = n.trace().Known(n[input]);
+  if (values.size() != count ||
+      !std::ranges::all_of(values, [](double v) { return std::abs(v) <= kMaxElements; })) {
+    Refuse(Reason::kBadAttribute, "input ", input, " must hold ", count, " finite numbers");
+  }
+  return values;
+}
+
+// From the sizes, if the node has them.
+std::vector<double> ReadScales(OnnxNode& n, const std::vector<Axis>& axes, bool by_size) {
+  const std::string_view policy =
+      n.Choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (!by_size) return ReadNumbers(n, n.version() < 11 ? 1 : 2, axes.size());
+  std::vector<double> scales = ReadNumbers(n, 3, axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) scales[i] /= static_cast<double>(axes[i].in);
+  if (policy == "stretch") return scales;
+  const auto [least, most] = std::ranges::minmax(scales);
+  std::ranges::fill(scales, policy == "not_larger" ? least : most);
+  return scales;
+}
+
 std::vector<Axis> ReadAxes(OnnxNode& n, const Options& options) {
   const Var x = n[0];
   std::vector<Axis> axes;
   for (const int64_t axis : n.Ints("axes", AxesBetween(0, x.rank())))
     axes.push_back({x.Axis(axis), x.size(axis)});
-  const auto numbers = [&](size_t input, size_t count) {
-    const std::vector<double>& values = n.trace().Known(n[input]);
-    if (values.size() != count ||
-        !std::ranges::all_of(values, [](double v) { return std::abs(v) <= kMaxElements; })) {
-      Refuse(Reason::kBadAttribute, "input ", input, " must hold ", count, " finite numbers");
-    }
-    return values;
-  };
   const bool by_size = n.Has(3) && n[3].count() > 0;
-  const std::vector<double> given = numbers(by_size ? 3 : n.version() < 11 ? 1 : 2, axes.size());
-  const std::string_view policy =
-      n.Choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<double> scales;
-  for (size_t i = 0; i < axes.size(); ++i)
-    scales.push_back(by_size ? given[i] / static_cast<double>(axes[i].in) : given[i]);
+  const std::vector<double> scales = ReadScales(n, axes, by_size);
   for (size_t i = 0; i < axes.size(); ++i) {
     Axis& a = axes[i];
     a.scale = scales[i];
-    if (by_size && policy != "stretch")
-      a.scale = policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales);
     const double length = a.scale * static_cast<double>(a.in);
-    if (!(a.scale > 0 && length <= 1 << 24))
+    if (std::isnan(length) || a.scale <= 0 || length > 1 << 24) {
       Refuse(Reason::kBadAttribute, "cannot scale ", a.in, " elements by ", a.scale);
+    }
     // A scale is a float that stands for a ratio, such as 1/3, and the product rounds as one.
     a.out = static_cast<int64_t>(by_size ? length + 0.5 : static_cast<float>(length));
     if (options.crops() && n.Has(1) && n[1].count() > 0) {
-      a.start = numbers(1, 2 * axes.size())[i];
-      a.end = numbers(1, 2 * axes.size())[i + axes.size()];
+      const std::vector<double> region = ReadNumbers(n, 1, 2 * axes.size());
+      a.start = region[i];
+      a.end = region[i + axes.size()];
     }
   }
   std::erase_if(axes, [](const Axis& a) { return a.scale == 1 && a.start == 0 && a.end == 1; });
@@ -114,43 +123,46 @@ double Weight(double distance, const Options& options) {
   return t < 2 ? ((a * t - 5 * a) * t + 8 * a) * t - 4 * a : 0;
 }
 
-Var ResizeAxis(Var x, const Axis& a, const Options& options) {
-  const bool nearest = options.mode == "nearest";
-  const double squeeze = options.antialias ? std::min(a.scale, 1.0) : 1;
-  const auto radius = static_cast<int64_t>(
-      std::ceil((options.mode == "cubic" ? 2 : 1) / std::max(squeeze, 0x1p-24)));
-  const int64_t taps = nearest ? 1 : 2 * radius;
+Var Interpolated(Var x, const Axis& a, const std::vector<double>& sources, const Options& options) {
+  const double squeeze = options.antialias ? std::clamp(a.scale, 0x1p-24, 1.0) : 1;
+  const auto radius = static_cast<int64_t>(std::ceil((options.mode == "cubic" ? 2 : 1) / squeeze));
   const auto last = static_cast<double>(a.in - 1);
   std::vector<double> places;
   std::vector<double> weights;
-  std::vector<double> outside;
-  for (int64_t i = 0; i < a.out; ++i) {
-    const double source = a.Source(i, options.coordinates);
-    outside.push_back(source < 0 || source > last ? 1 : 0);
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const double place = nearest ? Nearest(source, options.rounding)
-                                   : std::floor(source) + static_cast<double>(tap + 1 - radius);
+  for (const double source : sources) {
+    for (int64_t tap = 1 - radius; tap <= radius; ++tap) {
+      const double place = std::floor(source) + static_cast<double>(tap);
       const bool excluded = options.exclude_outside && (place < 0 || place > last);
       weights.push_back(excluded ? 0 : Weight((place - source) * squeeze, options));
       // A tap of no weight looks at the nearest element, so that a NaN elsewhere cannot reach it.
-      places.push_back(
-          std::clamp(weights.back() == 0 && !nearest ? std::round(source) : place, 0.0, last));
+      places.push_back(std::clamp(weights.back() == 0 ? std::round(source) : place, 0.0, last));
     }
-    const auto window = absl::MakeSpan(weights).last(taps);
+    const auto window = absl::MakeSpan(weights).last(2 * radius);
     const double total = std::accumulate(window.begin(), window.end(), 0.0);
     for (double& weight : window) weight /= total;
   }
-  Trace& trace = *x.trace;
-  Shape table(x.rank() - a.axis + 1, 1);
-  table[0] = a.out;
-  table[1] = taps;
-  Var y = Gathered(
-      x, Numbers(trace, DType::kS32, nearest ? Shape{a.out} : Shape{a.out, taps}, places), a.axis);
-  if (!nearest)
-    y = Reduced(Reduce::Kind::kSum, y * Numbers(trace, DType::kF32, table, weights), {a.axis + 1},
-                false);
+  Shape table = {a.out, 2 * radius};
+  const Var taps = Gathered(x, Numbers(*x.trace, DType::kS32, table, places), a.axis);
+  table.resize(taps.rank() - a.axis, 1);
+  return Reduced(Reduce::Kind::kSum, taps * Numbers(*x.trace, DType::kF32, table, weights),
+                 {a.axis + 1}, false);
+}
+
+Var ResizeAxis(Var x, const Axis& a, const Options& options) {
+  const auto last = static_cast<double>(a.in - 1);
+  std::vector<double> sources;
+  std::vector<double> nearest;
+  std::vector<double> outside;
+  for (int64_t i = 0; i < a.out; ++i) {
+    const double source = sources.emplace_back(a.Source(i, options.coordinates));
+    nearest.push_back(std::clamp(Nearest(source, options.rounding), 0.0, last));
+    outside.push_back(source < 0 || source > last ? 1 : 0);
+  }
+  const Var y = options.mode == "nearest"
+                    ? Gathered(x, Numbers(*x.trace, DType::kS32, {a.out}, nearest), a.axis)
+                    : Interpolated(x, a, sources, options);
   if (!options.crops()) return y;
-  return Where(AlongAxis(Numbers(trace, DType::kBool, {a.out}, outside), a.axis, x.rank()),
+  return Where(AlongAxis(Numbers(*x.trace, DType::kBool, {a.out}, outside), a.axis, x.rank()),
                options.extrapolation, y);
 }
 

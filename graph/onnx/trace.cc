@@ -58,7 +58,7 @@ bool Var::MadeBy(std::string_view elementwise) const {
 }
 
 Var Trace::Append(decltype(Value::source) source, Facts facts) {
-  if (absl::Status status = CheckTensorType(facts.type); !status.ok()) throw Refusal(status);
+  if (const absl::Status status = CheckTensorType(facts.type); !status.ok()) throw Refusal(status);
   values_.push_back({name_, std::move(source)});
   facts_.push_back(std::move(facts));
   return {this, static_cast<ValueId>(values_.size()) - 1};

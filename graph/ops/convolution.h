@@ -13,6 +13,7 @@ struct Conv2d {
   int64_t groups = 1;
   ImageLayout layout = ImageLayout::kNhwc;
   OutputQuantization output;
+  bool allow_tf32 = false;  // As in Gemm.
 
   static constexpr FusionClass kFusion = FusionClass::kAnchor;
   static std::string_view name() { return "conv2d"; }

@@ -33,7 +33,7 @@ struct ElementwiseRow {
   std::string_view code;
   // The same on the host, for those that models compute shapes with.
   double (*on_host)(double, double, double) = nullptr;
-  std::string_view integer_code = {};  // If it differs.
+  std::string_view integer_code;  // If it differs.
   std::array<Attribute, 2> attributes = {};
   bool attributes_are_a_range = false;
 

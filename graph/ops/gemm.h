@@ -15,6 +15,7 @@ struct Gemm {
   bool transpose_a = false;
   bool transpose_b = false;
   OutputQuantization output;
+  bool allow_tf32 = false;  // F32 operands may lose all but 10 bits of their fractions.
 
   // The operands' sizes as [batch..., m, k] and [batch..., k, n], whatever their stored order.
   Shape LeftMatrices(const Shape& a) const;

@@ -1,5 +1,7 @@
 // Hopper's asynchronous instructions, as inline PTX: barriers in shared memory, tensor copies and
 // warpgroup products. Shared memory is addressed by 32-bit offsets throughout.
+//
+// The host defines TF32: whether operands are F32, of which the tensor cores take 19 bits, or F16.
 
 // clang-format off
 #define PTX __asm__ volatile
@@ -7,6 +9,16 @@
 // The driver declares sm_90 but assembles for sm_90a, so restating the target inside a kernel
 // unlocks wgmma and tensormap. This is undocumented: a worker proves it before relying on it.
 #define TARGET_HOPPER() PTX(".target sm_90a")
+
+#if TF32
+typedef float Element;
+#define WGMMA_FORM "k8.f32.tf32.tf32"
+#define WGMMA_ORDER(b_across_k) ""
+#else
+typedef ushort Element;
+#define WGMMA_FORM "k16.f32.f16.f16"
+#define WGMMA_ORDER(b_across_k) ", 0, %" #b_across_k
+#endif
 
 INLINE uint shared_address(local const void* pointer) { return (uint)(size_t)pointer; }
 
@@ -108,10 +120,10 @@ INLINE ulong describe_tile(uint address, uint box_bytes) {
   WGMMA_TEXT(256, FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)      \
              ",%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130)
 #define WGMMA_TEXT(N, sums, a, b, b_across_k)                               \
-  "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.f16.f16 {" sums "},"      \
-  "%" #a ", %" #b ", 1, 1, 1, 0, %" #b_across_k ";"
+  "wgmma.mma_async.sync.aligned.m64n" #N WGMMA_FORM " {" sums "},"          \
+  "%" #a ", %" #b ", 1, 1, 1" WGMMA_ORDER(b_across_k) ";"
 
-// Starts sums += a[64, 16] @ b[16, N] on the warpgroup's tensor cores.
+// Starts sums += a[64, K] @ b[K, N] on the warpgroup's tensor cores, for 32 bytes of K.
 #define WGMMA(N, sums, a, b, b_across_k) \
   PTX(PASTE(WGMMA_N, N) : PASTE(SUMS_N, N)(sums) : "l"(a), "l"(b), "n"(b_across_k) : "memory")
 #define WGMMA_BEGIN() PTX("wgmma.fence.sync.aligned;" ::: "memory")

@@ -1,7 +1,7 @@
-// The matrix main loop for Hopper's tensor cores: F16 operands, F32 sums.
+// The matrix main loop for Hopper's tensor cores: F16 or TF32 operands, F32 sums.
 //
 // One work-group stays on each multiprocessor and takes TILE_M x TILE_N tiles in turn. Its last
-// warpgroup, the producer, fills a ring of STAGES slices of 64 steps of k: by tensor copies, or
+// warpgroup, the producer, fills a ring of STAGES slices of 128 bytes of k: by tensor copies, or
 // with GATHER by 16-byte copies from the windows of an image. The first two, the consumers, each
 // multiply half of the tile's rows. The producer runs on into the next tile while they store.
 //
@@ -11,8 +11,8 @@
 // the arguments m, n, k, tiles, row_tiles and column_tiles.
 
 enum {
-  kDepth = 64,
-  kRowBytes = kDepth * 2,
+  kRowBytes = 128,
+  kDepth = kRowBytes / sizeof(Element),
   kBoxBytes = 64 * kRowBytes,
   kBytesA = TILE_M * kRowBytes,
   kStageBytes = (TILE_M + TILE_N) * kRowBytes,
@@ -57,10 +57,10 @@ INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 origin, uint k0) 
   const uint to = stage_of(cursor), gate = full_gate(cursor);
   gate_expect(gate, GATHER ? kStageBytes - kBytesA : kStageBytes);
 #if !GATHER
-  copy_box(to, a_map(cx), (global const ushort*)a_data(cx) + a_offset(cx, matrix), origin.y, k0,
+  copy_box(to, a_map(cx), (global const Element*)a_data(cx) + a_offset(cx, matrix), origin.y, k0,
            gate);
 #endif
-  global const ushort* const b = (global const ushort*)b_data(cx) + b_offset(cx, matrix);
+  global const Element* const b = (global const Element*)b_data(cx) + b_offset(cx, matrix);
   if (B_ALONG_K) {
     copy_box(to + kBytesA, b_map(cx), b, origin.z, k0, gate);
   } else {
@@ -78,7 +78,7 @@ INLINE void produce(const Context* cx, Cursor cursor, uint item) {
   enum { kRows = TILE_M / 16 };
   const uint first = item / 8, piece = item % 8;
   const uint place = first * kRowBytes + (piece ^ first % 8) * 16;
-  global const ushort* const image = (global const ushort*)a_data(cx);
+  global const Element* const image = (global const Element*)a_data(cx);
   if (item == 0) acquire_map(b_map(cx));
   FOR_TILES(tile) {
     const uint4 origin = locate_tile(cx, tile);
@@ -89,8 +89,8 @@ INLINE void produce(const Context* cx, Cursor cursor, uint item) {
       offsets[i] = a_offset(cx, rows[i]);
     }
     NO_UNROLL for (uint k0 = 0; k0 < cx->arg.k; k0 += kDepth, advance(&cursor)) {
-      const bool in_k = k0 + piece * 8 < cx->arg.k;
-      const Column column = locate_column(cx, k0 + piece * 8);
+      const bool in_k = k0 + piece * (kDepth / 8) < cx->arg.k;
+      const Column column = locate_column(cx, k0 + piece * (kDepth / 8));
       const uint offset = a_offset(cx, column);
       gate_wait(free_gate(cursor), cursor.parity ^ 1);
       if (item == 0) copy_slice(cx, cursor, origin, k0);
@@ -164,7 +164,7 @@ INLINE void consume(const Context* cx, Cursor cursor, local float4* tray, uint i
       gate_wait(full_gate(cursor), cursor.parity);
       if (GATHER) fence_async();
       WGMMA_BEGIN();
-      REPEAT(step, kDepth / 16) REPEAT(block, kBlocks) {
+      REPEAT(step, kRowBytes / 32) REPEAT(block, kBlocks) {
         const ulong left = describe_tile(a + block * kBoxBytes + step * 32, 16);
         const ulong right = B_ALONG_K ? describe_tile(b + step * 32, 16)
                                       : describe_tile(b + step * 16 * kRowBytes, kBoxBytes);

@@ -87,7 +87,7 @@ void LowerMatrixProduct(const MatrixProduct& product, Draft& draft) {
   } else if (draft.target.is_cpu()) {
     LowerOnCpuLoop(product, draft);
   } else if (draft.target.loop == MainLoop::kHopper &&
-             LoadsOf({product.b.value})[0].storage == CType::kHalf) {
+             (product.allow_tf32 || LoadsOf({product.b.value})[0].storage == CType::kHalf)) {
     LowerOnHopperLoop(product, draft);
   } else {
     LowerOnPortableLoop(product, draft);

@@ -45,6 +45,7 @@ struct MatrixProduct {
   Matrices b;
   Epilogue epilogue;      // Over (batch, m, n), with the sum as the loop's result 0.
   int fraction_bits = 0;  // If set, each product is rounded and each step saturates.
+  bool allow_tf32 = false;
 
   int64_t batch() const { return a.batch; }
   int64_t m() const { return a.rows; }
@@ -60,7 +61,7 @@ void LowerMatrixProduct(const MatrixProduct& product, Draft& draft);
 
 void LowerOnCpuLoop(const MatrixProduct& product, Draft& draft);
 void LowerOnPortableLoop(const MatrixProduct& product, Draft& draft);
-void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft);  // Only F16.
+void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft);  // Only F16 and TF32.
 
 // Copies matrices to a dense buffer of `storage`, with their columns padded by zeros to a multiple
 // of `multiple`. With `panels`, each run of that many columns is a matrix of its own. The buffer

@@ -10,25 +10,30 @@
 namespace fuseline {
 namespace {
 
-constexpr int kDepth = 64;
-constexpr int kPiece = 8;  // Elements in the 16 bytes that every copy is aligned to.
+constexpr int kRowBytes = 128;  // Of a slice of k, and of the swizzle.
+
+// Elements in the 16 bytes that every copy is aligned to, and in a slice.
+int PieceOf(CType storage) { return 16 / BytesOf(storage); }
+int DepthOf(CType storage) { return kRowBytes / BytesOf(storage); }
+
+CType StorageIn(const Expression& load) { return load->access()->storage; }
 
 struct Tile {
   int m;
   int n;
 
   // The ring takes what the trays leave of a multiprocessor's 227 KB.
-  int stages() const { return 192 * 1024 / ((m + n) * kDepth * 2); }
+  int stages() const { return 192 * 1024 / ((m + n) * kRowBytes); }
   int64_t CountIn(const MatrixProduct& p) const {
     return p.batch() * CeilDiv(p.m(), m) * CeilDiv(p.n(), n);
   }
 
-  // A multiprocessor does 2048 multiply-adds a cycle, and gets about 48 bytes from L2.
+  // A multiprocessor takes a slice into 32 sums a cycle, and gets about 48 bytes from L2.
   double Cycles(const MatrixProduct& p, int multiprocessors) const {
-    const double slice = std::max(m * n * kDepth / 2048.0, (m + n) * kDepth * 2 / 48.0);
+    const double slice = std::max(m * n / 32.0, (m + n) * kRowBytes / 48.0);
     const double epilogue = 500 + m * n / 10.0;
     return static_cast<double>(CeilDiv(CountIn(p), multiprocessors)) *
-           (static_cast<double>(CeilDiv(p.k(), kDepth)) * slice + epilogue);
+           (static_cast<double>(CeilDiv(p.k(), DepthOf(StorageIn(p.b.value)))) * slice + epilogue);
   }
 };
 
@@ -39,14 +44,15 @@ constexpr auto kTiles =
 // a multiple of 16 bytes, and each axis from `first_plain` on a single stride.
 bool IsCopyable(const Expression& value, const Shape& shape, size_t first_plain) {
   const auto axes = value->access()->map.Split(shape);
+  const int piece = PieceOf(StorageIn(value));
   const int64_t start = value->access()->map.start();
   // A gather adds a row's offset to a column's, which would count the start twice.
-  if (first_plain == 0 ? start != 0 : start % kPiece != 0) return false;
+  if (first_plain == 0 ? start != 0 : start % piece != 0) return false;
   if (!axes || axes->back() != Layout{{shape.back(), 1}}) return false;
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
     const Layout& layout = (*axes)[axis];
     const bool plain = layout.empty() || (layout.size() == 1 && layout[0].stride > 0);
-    const auto aligned = [](Digit digit) { return digit.stride % kPiece == 0; };
+    const auto aligned = [&](Digit digit) { return digit.stride % piece == 0; };
     if ((axis >= first_plain && !plain) || !std::ranges::all_of(layout, aligned)) return false;
   }
   return true;
@@ -54,7 +60,8 @@ bool IsCopyable(const Expression& value, const Shape& shape, size_t first_plain)
 
 Matrices MakeCopyable(const Matrices& matrices, Draft& draft) {
   if (!matrices.gather && IsCopyable(matrices.value, matrices.shape(), 1)) return matrices;
-  return Pack(matrices, CType::kHalf, kPiece, /*panels=*/false, draft);
+  const CType storage = StorageIn(matrices.value);
+  return Pack(matrices, storage, PieceOf(storage), /*panels=*/false, draft);
 }
 
 // Repacks a convolution so that each tap is whole pieces of 16 bytes, in the image and the filters.
@@ -62,14 +69,16 @@ void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
   Image& image = gather.sliding.image;
   const Shape shape = image.ToShape(ImageLayout::kNhwc);
   const int64_t channels = gather.channels;
-  if (channels % kPiece == 0 && IsCopyable(p.a.value, shape, 0)) return;
+  const CType storage = StorageIn(p.a.value);
+  const int piece = PieceOf(storage);
+  if (channels % piece == 0 && IsCopyable(p.a.value, shape, 0)) return;
   const auto pad_channels = [&](const Expression& value, int64_t count) {
-    return Pack({1, count / channels, channels, value}, CType::kHalf, kPiece, false, draft).value;
+    return Pack({1, count / channels, channels, value}, storage, piece, false, draft).value;
   };
   p.a.value = pad_channels(p.a.value, Product(shape));
-  if (channels % kPiece == 0) return;
+  if (channels % piece == 0) return;
   p.b.value = pad_channels(p.b.value, Product(p.b.shape()));
-  gather.channels = RoundUp(channels, kPiece);
+  gather.channels = RoundUp(channels, piece);
   image.channels = image.channels / channels * gather.channels;
   p.a.columns = p.b.columns = p.k() / channels * gather.channels;
 }
@@ -77,10 +86,13 @@ void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
 BufferId MakeTensorMap(const Matrices& matrices, int box_rows, Draft& draft) {
   const auto axes = matrices.value->access()->map.Split(matrices.shape());
   const BufferId map = draft.AddBuffer(128, /*resident=*/true);
+  const CType storage = StorageIn(matrices.value);
   KernelWriter writer(draft, /*group_size=*/32);
+  writer.DefineFlag("TF32", storage == CType::kFloat);
   writer.Unsigned("rows", matrices.rows);
   writer.Unsigned("columns", matrices.columns);
-  writer.Unsigned("row_stride", axes && matrices.rows > 1 ? (*axes)[1][0].stride : kPiece);
+  writer.Unsigned("row_stride",
+                  axes && matrices.rows > 1 ? (*axes)[1][0].stride : PieceOf(storage));
   writer.Unsigned("box_rows", box_rows);
   writer.Data("map", map, /*written=*/true);
   writer.Include("hopper");
@@ -93,8 +105,8 @@ void DefineOperand(std::string_view name, const Matrices& matrices, int box_rows
   const Access& load = *matrices.value->access();
   writer.Data(absl::StrCat(name, "_data"), load.buffer);
   if (matrices.gather) {
-    writer.DefineFlag("FEW_CHANNELS", matrices.gather->channels < kDepth);
-    matrices.DefineRows(kPiece, /*whole=*/true, writer);
+    writer.DefineFlag("FEW_CHANNELS", matrices.gather->channels < DepthOf(load.storage));
+    matrices.DefineRows(PieceOf(load.storage), /*whole=*/true, writer);
     writer.Offset("a_offset", load.map, matrices.gather->sliding.image.ToShape(ImageLayout::kNhwc));
     return;
   }
@@ -113,14 +125,17 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
   } else {
     a = MakeCopyable(p.a, draft);
   }
-  // The tensor cores read B either way round, so it is never transposed.
-  const bool along_k = !p.b.IsContiguous(1);
+  // The tensor cores read F16 either way round, so it is never transposed.
+  const CType storage = StorageIn(p.b.value);
+  const bool tf32 = storage == CType::kFloat;
+  const bool along_k = tf32 || !p.b.IsContiguous(1);
   const Matrices b = MakeCopyable(along_k ? p.b : p.b.Transposed(), draft);
 
   const int multiprocessors = draft.target.compute_units;
   const Tile tile =
       std::ranges::min(kTiles, {}, [&](Tile each) { return each.Cycles(p, multiprocessors); });
   KernelWriter writer(draft, /*group_size=*/384);
+  writer.DefineFlag("TF32", tf32);
   writer.Define("TILE_M", tile.m);
   writer.Define("TILE_N", tile.n);
   writer.Define("STAGES", tile.stages());
@@ -131,7 +146,7 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
   writer.Unsigned("column_tiles", CeilDiv(p.n(), tile.n));
   p.DefineIn(8, writer);
   DefineOperand("a", a, tile.m, draft, writer);
-  DefineOperand("b", b, along_k ? tile.n : kDepth, draft, writer);
+  DefineOperand("b", b, along_k ? tile.n : DepthOf(storage), draft, writer);
   writer.Include("hopper");
   std::move(writer).Launch("matrix_hopper", std::min<int64_t>(tile.CountIn(p), multiprocessors),
                            absl::StrCat(tile.m, "x", tile.n, " tiles"));

@@ -163,7 +163,8 @@ void Lower(const Gemm& op, const Site& site, Draft& draft) {
   LowerMatrixProduct({{batch, rows, k, Remap(a, IndexMap::Permute(all, order))},
                       {batch, n, k, b},
                       epilogue.Remapped(IndexMap::Permute(results, order)),
-                      site.result.element.fraction_bits},
+                      site.result.element.fraction_bits,
+                      op.allow_tf32},
                      draft);
 }
 
@@ -209,7 +210,8 @@ void Lower(const Conv2d& op, const Site& site, Draft& draft) {
       op.window.pad == Window().pad) {
     a = {op.groups, pixels, k, Remap(x, by_group(k))};  // Each window is just its pixel.
   }
-  LowerMatrixProduct({a, {op.groups, n, k, weights}, epilogue.Remapped(by_group(n))}, draft);
+  LowerMatrixProduct(
+      {a, {op.groups, n, k, weights}, epilogue.Remapped(by_group(n)), 0, op.allow_tf32}, draft);
 }
 
 void Lower(const LocallyConnected& op, const Site& site, Draft& draft) {

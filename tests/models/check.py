@@ -29,7 +29,7 @@ def make_input(port, batch, length, random):
 
 
 def check(file, bin_dir, flags, scratch):
-    """The worst error as a share of the largest output, and the last call's kernels and compiles."""
+    """The worst error, as a share of the largest output; the last call's kernels and compiles."""
     (scratch / "models").mkdir()
     for part in file.parent.glob(f"{file.name}*"):  # With its external data.
         shutil.copy(part, scratch / "models")
@@ -59,9 +59,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--bin-dir", type=Path, default=ROOT / "build" / "bin")
-    parser.add_argument("--f16", action="store_true", help="serve with --precision f16")
+    parser.add_argument("--precision", choices=["own", "f16", "tf32"], default="own")
     args = parser.parse_args()
-    flags, bound = (["--precision", "f16"], 1e-2) if args.f16 else ([], 1e-4)
+    flags, bound = ["--precision", args.precision], 1e-4 if args.precision == "own" else 1e-2
     passed = True
     for file in args.files:
         with tempfile.TemporaryDirectory() as scratch:

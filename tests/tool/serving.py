@@ -23,9 +23,9 @@ def plus(number, width=3):
     }
 
 
-def onnx_model(text, **weights):
+def onnx_model(text, opset=17, **weights):
     """A model in ONNX's text syntax."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
     return model.SerializeToString()
 

@@ -150,7 +150,7 @@ def test_loading_and_unloading_in_a_loop_keeps_memory_flat(serving):
     ("flags", "message"),
     [
         ("--models absent", "cannot read the model folder absent"),
-        ("--models . --precision tf32", "the precisions are own and f16"),
+        ("--models . --precision f8", "the precisions are own, f16 and tf32"),
         ("--precision f16", "requires --models"),
     ],
 )

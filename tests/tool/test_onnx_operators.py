@@ -33,6 +33,7 @@ def node_tests():
         graph = onnx.load(folder / "model.onnx").graph
         operators = {node.op_type for node in graph.node}
         types = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
+        types |= {a.i for node in graph.node for a in node.attribute if a.name == "to"}
         random = "training_dropout" in folder.name and "zero_ratio" not in folder.name
         if operators <= supported and types <= TYPES and not random:
             found[folder.name] = operators
@@ -69,7 +70,8 @@ def read_arrays(folder, pattern):
 
 def test_the_manual_lists_116_operators_and_each_has_a_node_test():
     assert len(documented_operators()) == 116
-    assert set().union(*node_tests().values()) == documented_operators()
+    # Those of Einsum are all in float64, so test_onnx_import.py has its own.
+    assert set().union(*node_tests().values(), {"Einsum"}) == documented_operators()
 
 
 def test_a_node_test_passes(client, models, name):
