@@ -44,6 +44,10 @@ def main():
     args = parser.parse_args()
 
     model, inputs = load(args.name, not args.random_weights)
+    for layer in model.modules():  # These may start at zero, which would hide whole branches.
+        if args.random_weights and isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(layer.weight, 0.5, 1)
+            torch.nn.init.normal_(layer.bias, std=0.1)
     examples, axes = zip(*inputs.values(), strict=True)
     if args.exporter == "dynamo":
         shapes = tuple(dict.fromkeys(free, torch.export.Dim.DYNAMIC) for free in axes)
