@@ -21,6 +21,9 @@ constexpr int64_t kMostZeroBytes = 1 << 16;
 // No value of a trial is larger, unless the trial is the smallest that the model allows.
 constexpr int64_t kMostValueBytes = int64_t{128} << 20;
 
+// Enough for the windows of most image models, which a length of 1 is not.
+constexpr int64_t kRoomyLength = 224;
+
 // A job to plan for. It has no data, and cannot run.
 absl::StatusOr<Job> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length,
                           int64_t most_zero_bytes = kMostZeroBytes) {
@@ -45,12 +48,12 @@ absl::Status Prepare(const absl::StatusOr<Job>& trial, Workers workers) {
   return absl::OkStatus();
 }
 
-// Kernels change with a size only where a tile rule does, and those are far apart. A size that
-// fails is one that the model does not take, or one past a limit.
+// Kernels change with a size only where a tile rule or an alignment does, so the lengths rise in
+// small steps, odd and even. One that fails is one that the model does not take, or past a limit.
 void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
   if (!HasFreeAxis(model->inputs(), 0)) return;
   const bool free_length = HasFreeAxis(model->inputs(), 1);
-  for (const int64_t length : {1, 16, 128}) {
+  for (const int64_t length : {1, 2, 3, 4, 6, 9, 16, 23, 32, 45, 64, 91, 128, 181, 256, 361, 512}) {
     for (const int64_t rows : {1, 2, 8, 32, 128}) {
       const absl::StatusOr<Job> trial = Trial(model, rows, length);
       if (!trial.ok()) continue;
@@ -69,11 +72,15 @@ bool MayDecideShapes(const Port& input) {
 
 // Whether every call would fail as one with zeros did.
 bool IsHopeless(const std::shared_ptr<Model>& model, const absl::Status& status) {
-  if (HasFreeAxis(model->inputs(), 0)) return false;
-  if (std::ranges::none_of(model->inputs(), MayDecideShapes)) return true;
+  if (!HasFreeAxis(model->inputs(), 0) && std::ranges::none_of(model->inputs(), MayDecideShapes))
+    return true;
   const std::string reason = GetFailure(status).value_or(Failure{}).reason;
-  // An attribute may arrive as an input. If so, the model fails otherwise without the zeros.
-  if (reason == "bad_attribute") return Trial(model, 1, 1, 0).status() == status;
+  // An attribute may arrive as an input, or suit only some sizes. If so, the failure changes with
+  // them.
+  if (reason == "bad_attribute") {
+    return Trial(model, 1, 1, 0).status() == status &&
+           Trial(model, 2, kRoomyLength).status() == status;
+  }
   return reason == "unknown_operator" || reason == "unsupported_type";
 }
 
@@ -93,6 +100,7 @@ absl::Status WarmUp(const std::shared_ptr<const Graph>& graph, Workers workers) 
 
 absl::Status WarmUp(const std::shared_ptr<Model>& model, Workers workers) {
   absl::Status status = Prepare(Trial(model, 1, 1), workers);
+  if (!status.ok() && !IsHopeless(model, status)) status = Trial(model, 1, kRoomyLength).status();
   if (!status.ok() && IsHopeless(model, status)) return status;
   PrepareLargerSizes(model, workers);
   return absl::OkStatus();

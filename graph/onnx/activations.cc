@@ -43,8 +43,7 @@ Var WholePower(Var base, Var exponent) {
 
 Results Pow(OnnxNode& n) {
   const Var x = n[0];
-  if (n[1].count() == 1 && n[1].rank() <= x.rank() && n[1].node() == nullptr &&
-      n.trace().IsConstant(n[1])) {
+  if (n[1].count() == 1 && n[1].rank() <= x.rank() && n.trace().IsKnownConstant(n[1])) {
     if (OnlyElement(n[1]) == 2) return x * x;
     if (OnlyElement(n[1]) == 3) return x * x * x;
   }
@@ -52,7 +51,10 @@ Results Pow(OnnxNode& n) {
   const Var power = Map("pow", {CastTo(DType::kF32, x), CastTo(DType::kF32, n[1])});
   // pow may miss a whole result by a few units in the last place, which truncation would turn
   // into 1.
-  return CastTo(x.dtype(), x.is_float() ? power : power * (1 + 0x1p-21));
+  if (x.is_float()) return CastTo(x.dtype(), power);
+  const Var whole = Map("round", {power});
+  return CastTo(x.dtype(),
+                Where(Map("abs", {power - whole}) < Map("abs", {power}) * 0x1p-21, whole, power));
 }
 
 Results Clip(OnnxNode& n) {

@@ -31,11 +31,10 @@ Var Iota(Trace& trace, DType dtype, const Shape& shape) {
 }
 
 Shape Integers(Var x) {
-  // Far enough for "to the end", and near enough that sums of a few cannot overflow.
-  constexpr double kFar = 0x1p60;
   Shape numbers;
   for (const double value : x.trace->Known(x)) {
-    numbers.push_back(std::isnan(value) ? 0 : static_cast<int64_t>(std::clamp(value, -kFar, kFar)));
+    numbers.push_back(
+        std::isnan(value) ? 0 : static_cast<int64_t>(std::clamp<double>(value, -kFar, kFar)));
   }
   return numbers;
 }
@@ -121,7 +120,7 @@ Var Padded(Var x, int64_t axis, int64_t before, int64_t after, Var fill) {
   const Var middle = Sliced(x, axis, cut, x.size(axis) - cut + std::min<int64_t>(after, 0));
   const auto margin = [&](int64_t size) {
     Shape shape = x.shape();
-    if (x.count() > 0) shape[0] = 1;  // It repeats for each row of a batch.
+    if (middle.count() > 0) shape[0] = 1;  // It repeats for each row of a batch.
     shape[x.Axis(axis)] = std::max<int64_t>(size, 0);
     return Expanded(fill, std::move(shape));
   };

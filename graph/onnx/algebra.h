@@ -13,7 +13,10 @@ Var Numbers(Trace& trace, DType dtype, const Shape& shape, absl::Span<const doub
 Var Iota(Trace& trace, DType dtype, const Shape& shape);  // 0, 1, 2... in row-major order.
 inline Var ScalarLike(Var x, double value) { return Numbers(*x.trace, x.dtype(), {}, {value}); }
 
-// A known value as whole numbers.
+// Far enough for "to the end", and near enough that sums of a few cannot overflow.
+inline constexpr int64_t kFar = int64_t{1} << 60;
+
+// A known value as whole numbers, within kFar.
 Shape Integers(Var x);
 // The one element of a known value.
 double OnlyElement(Var x);

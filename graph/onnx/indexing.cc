@@ -17,7 +17,7 @@ void CheckIndices(Var indices, int64_t size) {
   const Var wrong = Or(wide < -limit, limit <= wide);
   const std::string message = absl::StrCat("an index is out of range for an axis of size ", size);
   Trace& trace = *indices.trace;
-  if (indices.node() == nullptr && trace.IsConstant(indices) && indices.count() <= 1 << 16) {
+  if (trace.IsKnownConstant(wrong)) {
     if (std::ranges::count(trace.Known(wrong), 1) > 0) Refuse(Reason::kBadInput, message);
     return;
   }
@@ -28,7 +28,7 @@ void CheckIndices(Var indices, int64_t size) {
 Results GatherSlices(OnnxNode& n) {
   const Var data = n[0];
   const int axis = data.Axis(n.Int("axis"));
-  if (n[1].count() != 1 || !n.trace().IsConstant(n[1])) {
+  if (n[1].count() != 1 || !n.trace().IsKnownConstant(n[1])) {
     CheckIndices(n[1], data.size(axis));
     return Gathered(data, n[1], axis);
   }

@@ -44,17 +44,11 @@ double OnnxNode::Float(const std::string& name, double fallback) {
 }
 
 Shape OnnxNode::Ints(const std::string& name, const Shape& fallback) {
-  constexpr int64_t kFar = int64_t{1} << 60;  // As in Integers.
   if (!Has(name)) return fallback;
   Shape numbers;
   for (const int64_t number : Find(name)->ints())
     numbers.push_back(std::clamp(number, -kFar, kFar));
   return numbers;
-}
-
-std::vector<double> OnnxNode::Floats(const std::string& name) {
-  if (!Has(name)) return {};
-  return {Find(name)->floats().begin(), Find(name)->floats().end()};
 }
 
 std::string OnnxNode::Text(const std::string& name) { return Has(name) ? Find(name)->s() : ""; }
@@ -68,7 +62,22 @@ std::string_view OnnxNode::Choice(const std::string& name,
 }
 
 Var OnnxNode::TensorValue(const std::string& name) {
-  return trace_.AddConstant(ReadTensor(Find(name)->t()));
+  const onnx::AttributeProto& value = *Find(name);
+  if (value.has_t()) return trace_.AddConstant(ReadTensor(value.t()));
+  onnx::TensorProto tensor;
+  const bool whole =
+      value.type() == onnx::AttributeProto::INT || value.type() == onnx::AttributeProto::INTS;
+  tensor.set_data_type(whole ? onnx::TensorProto::INT64 : onnx::TensorProto::FLOAT);
+  *tensor.mutable_int64_data() = value.ints();
+  *tensor.mutable_float_data() = value.floats();
+  if (value.type() == onnx::AttributeProto::INT) {
+    tensor.add_int64_data(value.i());
+  } else if (value.type() == onnx::AttributeProto::FLOAT) {
+    tensor.add_float_data(value.f());
+  } else {
+    tensor.add_dims(value.ints_size() + value.floats_size());
+  }
+  return trace_.AddConstant(ReadTensor(tensor));
 }
 
 Shape OnnxNode::IntsOrInput(const std::string& name, size_t input) {

@@ -41,11 +41,10 @@ class OnnxNode {
   bool Flag(const std::string& name) { return Int(name) != 0; }
   double Float(const std::string& name, double fallback = 0);
   Shape Ints(const std::string& name, const Shape& fallback = {});
-  std::vector<double> Floats(const std::string& name);
   std::string Text(const std::string& name);
   // Refuses any value but these, of which the first is the fallback.
   std::string_view Choice(const std::string& name, std::initializer_list<std::string_view> choices);
-  Var TensorValue(const std::string& name);
+  Var TensorValue(const std::string& name);  // Of a tensor, a number or a list that is present.
   // What old versions have as an attribute and newer ones as an input. Empty if it is neither.
   Shape IntsOrInput(const std::string& name, size_t input);
   // For an attribute that cannot change a result in the types that are supported.

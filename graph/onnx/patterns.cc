@@ -11,12 +11,8 @@ namespace {
 
 // Only a plain constant, or what shapes give: reading an input would tie the graph to its value.
 std::optional<double> ConstantScalar(Var x) {
-  if (x.count() != 1 || !x.trace->IsConstant(x)) return std::nullopt;
-  try {
-    return OnlyElement(x);
-  } catch (const Refusal&) {
-    return std::nullopt;
-  }
+  return x.count() == 1 && x.trace->IsKnownConstant(x) ? std::optional(OnlyElement(x))
+                                                       : std::nullopt;
 }
 
 // The first axis of a mean over the last axes that keeps them.
@@ -54,6 +50,36 @@ Var WithoutScale(Var x, double& scale) {
   return x;
 }
 
+// where(keep, scale * product + bias, fill).
+struct Scores {
+  Var product;
+  double scale = 1;
+  std::optional<Var> bias;
+  std::optional<Var> keep;
+  double fill = 0;
+};
+
+Scores TakeApart(Var x) {
+  Scores scores;
+  x = WithoutFloatCasts(x);
+  for (int side = 1; side <= 2 && !scores.keep && x.MadeBy("where"); ++side) {
+    const std::optional<double> fill = ConstantScalar(x.operand(side));
+    if (!fill) continue;
+    scores.fill = *fill;
+    scores.keep = side == 1 ? Not(x.operand(0)) : x.operand(0);
+    x = WithoutFloatCasts(x.operand(3 - side));
+  }
+  while (x.MadeBy("add")) {
+    double unused = 1;
+    const int side = WithoutScale(x.operand(1), unused).MadeBy<Gemm>() != nullptr ? 0 : 1;
+    const Var term = CastTo(DType::kF32, x.operand(side));
+    scores.bias = scores.bias ? *scores.bias + term : term;
+    x = WithoutFloatCasts(x.operand(1 - side));
+  }
+  scores.product = WithoutScale(x, scores.scale);
+  return scores;
+}
+
 }  // namespace
 
 std::optional<Var> MatchNormalization(Var numerator, Var denominator) {
@@ -86,20 +112,11 @@ std::optional<Var> MatchAttention(Var weights, Var v) {
       softmax.Axis(op->axis) != softmax.rank() - 1) {
     return std::nullopt;
   }
-  Var scores = WithoutFloatCasts(softmax.operand(0));
-  std::optional<Var> bias;
-  while (scores.MadeBy("add")) {
-    double unused = 1;
-    const int side = WithoutScale(scores.operand(1), unused).MadeBy<Gemm>() != nullptr ? 0 : 1;
-    const Var term = CastTo(DType::kF32, scores.operand(side));
-    bias = bias ? *bias + term : term;
-    scores = WithoutFloatCasts(scores.operand(1 - side));
-  }
-  double scale = 1;
-  scores = WithoutScale(scores, scale);
+  const Scores parts = TakeApart(softmax.operand(0));
+  const Var scores = parts.product;
   const auto* product = scores.MadeBy<Gemm>();
   if (product == nullptr || !product->is_matmul || scores.shape() != softmax.shape() ||
-      !std::isfinite(scale)) {
+      !std::isfinite(parts.scale)) {
     return std::nullopt;
   }
   // Casts that only lowered the product's precision are not wanted here.
@@ -116,8 +133,10 @@ std::optional<Var> MatchAttention(Var weights, Var v) {
       return std::nullopt;
     }
   }
-  if (bias) operands.push_back(*bias);
-  return v.trace->Add(Attention{static_cast<float>(scale), WithoutNanGuard(guarded) != guarded},
+  if (parts.bias || parts.keep) operands.push_back(parts.bias.value_or(ScalarLike(v, 0)));
+  if (parts.keep) operands.push_back(*parts.keep);
+  return v.trace->Add(Attention{static_cast<float>(parts.scale), static_cast<float>(parts.fill),
+                                WithoutNanGuard(guarded) != guarded},
                       operands);
 }
 

@@ -12,7 +12,7 @@ namespace fuseline::onnx_import {
 // (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axes.
 std::optional<Var> MatchNormalization(Var numerator, Var denominator);
 
-// softmax(scale * q @ k + bias) @ v.
+// softmax(scale * q @ k + bias) @ v, with some scores perhaps replaced by a constant.
 std::optional<Var> MatchAttention(Var weights, Var v);
 
 }  // namespace fuseline::onnx_import

@@ -101,7 +101,7 @@ Results LayerNormalization(OnnxNode& n) {
 Var GroupNormalized(OnnxNode& n, int64_t groups, bool by_group) {
   const Var x = n[0];
   if (groups < 1 || x.size(1) % groups != 0)
-    Refuse(Reason::kBadAttribute, "the groups must divide the channels");
+    Refuse(Reason::kBadAttribute, groups, " groups do not divide ", x.size(1), " channels");
   const Var grouped = Normalized(n, Regrouped(x, 1, 2, {groups, x.size(1) / groups}), 2);
   const Var y = by_group ? grouped : Reshaped(grouped, x.shape());
   return Reshaped(y * AlongAxis(n[1], 1, y.rank()) + AlongAxis(n[2], 1, y.rank()), x.shape());

@@ -21,7 +21,8 @@ struct Options {
         cubic_a(n.Float("cubic_coeff_a")),
         exclude_outside(n.Flag("exclude_outside")),
         antialias(n.Flag("antialias")),
-        extrapolation(n.Float("extrapolation_value")) {}
+        extrapolation(n.Float("extrapolation_value")),
+        shrinks_upward(n.version() < 11) {}
 
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 
@@ -32,6 +33,7 @@ struct Options {
   bool exclude_outside;
   bool antialias;
   double extrapolation;
+  bool shrinks_upward;  // As runtimes round for version 10, which does not say.
 };
 
 struct Axis {
@@ -110,6 +112,10 @@ std::vector<Axis> ReadAxes(OnnxNode& n, const Options& options) {
 }
 
 double Nearest(double x, std::string_view rounding) {
+  // A scale is a float that stands for a ratio, so a position can just miss the point where it
+  // lies.
+  if (const double half = std::round(2 * x) / 2; std::abs(x - half) <= 1e-7 * (std::abs(x) + 1))
+    x = half;
   if (rounding == "floor") return std::floor(x);
   if (rounding == "ceil") return std::ceil(x);
   return rounding == "round_prefer_floor" ? std::ceil(x - 0.5) : std::floor(x + 0.5);
@@ -155,7 +161,9 @@ Var ResizeAxis(Var x, const Axis& a, const Options& options) {
   std::vector<double> outside;
   for (int64_t i = 0; i < a.out; ++i) {
     const double source = sources.emplace_back(a.Source(i, options.coordinates));
-    nearest.push_back(std::clamp(Nearest(source, options.rounding), 0.0, last));
+    nearest.push_back(std::clamp(
+        Nearest(source, options.shrinks_upward && a.scale < 1 ? "ceil" : options.rounding), 0.0,
+        last));
     outside.push_back(source < 0 || source > last ? 1 : 0);
   }
   const Var y = options.mode == "nearest"

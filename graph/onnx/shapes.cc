@@ -19,12 +19,21 @@ int64_t Clamped(int64_t index, int64_t size, int64_t low, int64_t high) {
 }
 
 Results ConstantNode(OnnxNode& n) {
-  if (n.Has("value")) return n.TensorValue("value");
-  if (n.Has("value_int")) return Reshaped(List(n.trace(), {n.Int("value_int")}), {});
-  if (n.Has("value_ints")) return List(n.trace(), n.Ints("value_ints"));
-  if (n.Has("value_float")) return Numbers(n.trace(), DType::kF32, {}, {n.Float("value_float")});
-  const std::vector<double> values = n.Floats("value_floats");
-  return Numbers(n.trace(), DType::kF32, {std::ssize(values)}, values);
+  for (const char* name : {"value", "value_int", "value_ints", "value_float", "value_floats"}) {
+    if (n.Has(name)) return n.TensorValue(name);
+  }
+  Refuse(Reason::kUnsupportedType, "holds neither a dense tensor nor numbers");
+}
+
+Results ConcatNode(OnnxNode& n) {
+  const Var joined = Joined(n.Inputs(), n.Int("axis"));
+  for (const Var& part : n.Inputs()) {  // The primitive would repeat a single row.
+    if (part.count() > 0 && joined.Axis(n.Int("axis")) != 0 && part.size(0) != joined.size(0)) {
+      Refuse(Reason::kShapeMismatch, part.type().ToString(), " does not have ", joined.size(0),
+             " rows");
+    }
+  }
+  return joined;
 }
 
 Results ConstantOfShape(OnnxNode& n) {
@@ -180,7 +189,7 @@ Results SpaceToDepth(OnnxNode& n) {
 
 Decompositions Shapes() {
   return {
-      {"Concat", ONNX_IS(Joined(n.Inputs(), n.Int("axis")))},
+      {"Concat", ConcatNode},
       {"Constant", ConstantNode},
       {"ConstantOfShape", ConstantOfShape},
       {"DepthToSpace", DepthToSpace},

@@ -174,6 +174,16 @@ const std::vector<double>& Trace::Known(Var value) {
   return known_.at(value.id);
 }
 
+bool Trace::IsKnownConstant(Var value) {
+  if (!IsConstant(value)) return false;
+  try {
+    Known(value);
+    return true;
+  } catch (const Refusal&) {
+    return false;
+  }
+}
+
 Specialization Trace::Finish(std::string id, absl::Span<const Var> outputs) && {
   Graph graph = {.id = std::move(id), .inputs = inputs_};
   Specialization result;

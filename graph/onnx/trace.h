@@ -86,6 +86,9 @@ class Trace {
   // A small value's elements, worked out on the host. This is how shape arithmetic folds.
   const std::vector<double>& Known(Var value);
 
+  // Whether Known can give a value's elements without reading any input.
+  bool IsKnownConstant(Var value);
+
   // The inputs whose elements Known has read. The graph holds only for those same elements.
   const std::set<int>& deciding_inputs() const { return deciding_inputs_; }
 

@@ -9,8 +9,9 @@ namespace fuseline {
 absl::StatusOr<TensorType> Attention::Infer(Operands operands) {
   const Operand& q = operands[0];
   const Operand& v = operands[2];
-  for (const Operand& operand : operands) {
-    RETURN_IF_ERROR(ExpectClass("each operand", operand, {TypeClass::kFloat}));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    RETURN_IF_ERROR(
+        ExpectClass("an operand", operands[i], {i < 4 ? TypeClass::kFloat : TypeClass::kBool}));
   }
   if (q.rank() < 3) return Invalid(Reason::kRankMismatch, "q needs a batch axis, but is ", q);
   RETURN_IF_ERROR(ExpectRank("v", v, q.rank()));
@@ -29,16 +30,18 @@ absl::StatusOr<TensorType> Attention::Infer(Operands operands) {
   shape[rows] = q.shape()[rows];
   Shape scores = shape;
   scores.back() = keys;
-  if (operands.size() > 3 && Broadcast(scores, operands[3].shape()) != scores) {
-    return Invalid(Reason::kShapeMismatch, "bias must broadcast to ", ShapeToString(scores),
-                   ", but is ", operands[3]);
+  for (const Operand& mask : operands.subspan(3)) {
+    if (Broadcast(scores, mask.shape()) == scores) continue;
+    return Invalid(Reason::kShapeMismatch, mask, " must broadcast to ", ShapeToString(scores));
   }
   return TensorType{v.element(), shape};
 }
 
 bool Attention::KeepsRowsApart(Operands operands, const TensorType& result) {
   return std::ranges::all_of(operands.first(3), &Operand::batched) &&
-         (operands.size() == 3 || BroadcastKeepsRowsApart(operands[3], result.rank()));
+         std::ranges::all_of(operands.subspan(3), [&](const Operand& mask) {
+           return BroadcastKeepsRowsApart(mask, result.rank());
+         });
 }
 
 }  // namespace fuseline

@@ -6,18 +6,20 @@
 
 namespace fuseline {
 
-// softmax(scale * q @ transpose(k) + bias) @ v, for q[..., S, D], k[..., T, D], v[..., T, E] and an
-// optional bias that broadcasts to [..., S, T]. The scores never exist as a tensor.
+// softmax(where(keep, scale * q @ transpose(k) + bias, fill)) @ v, for q[..., S, D], k[..., T, D]
+// and v[..., T, E]. The bias and then the BOOL `keep` are optional, and broadcast to [..., S, T].
+// The scores never exist as a tensor.
 struct Attention {
   // A query and its result stay in registers, which bounds D and E.
   static constexpr int kMaxDepth = 256;
 
   float scale = 1;
-  bool zero_if_all_masked = false;  // Otherwise a row of scores that are all -inf gives NaN.
+  float fill = 0;
+  bool zero_for_nan = false;  // Where the softmax is NaN, as when every score is -inf.
 
   static constexpr FusionClass kFusion = FusionClass::kReduction;
   static std::string_view name() { return "attention"; }
-  static Arity arity() { return {3, 4}; }
+  static Arity arity() { return {3, 5}; }
   static absl::StatusOr<TensorType> Infer(Operands operands);
   static bool KeepsRowsApart(Operands operands, const TensorType& result);
 };

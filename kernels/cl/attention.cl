@@ -4,9 +4,10 @@
 // result. Its work-group stages KEYS keys and values at a time in local memory, from where each
 // element serves every query at once. When a block raises the maximum, all so far is scaled down.
 //
-// The host defines WIDTH, KEYS, DEPTH, VALUE_DEPTH, ZERO_IF_ALL_MASKED, load_q, load_k, load_v
-// and the epilogue over (head, row, depth) with RUN lanes, load_bias over (head, query, key) with
-// WIDTH lanes along the queries, and the arguments units, query_blocks, queries and keys.
+// The host defines WIDTH, KEYS, DEPTH, VALUE_DEPTH and ZERO_FOR_NAN; load_q, load_k, load_v and the
+// epilogue over (head, row, depth) with RUN lanes; `masked`, which finishes scores, over (head,
+// query, key) with WIDTH lanes along the queries; and the arguments units, query_blocks, queries
+// and keys.
 
 typedef VEC(float, WIDTH) Vector;
 typedef LANES(float, WIDTH) Column;  // One element of depth, for each query.
@@ -68,9 +69,8 @@ KERNEL attention(KERNEL_PARAMETERS) {
         Vector new_top = top;
         REPEAT(b, 4) {
           const uint key = k0 + j + b;
-          score[b] = key < cx->arg.keys
-                         ? score[b] + load_bias(cx, (uint4)(head, first, key, 0), lanes)
-                         : (Vector)(-INFINITY);
+          score[b] = key < cx->arg.keys ? masked(cx, (uint4)(head, first, key, 0), lanes, score[b])
+                                        : (Vector)(-INFINITY);
           new_top = score[b] > new_top ? score[b] : new_top;
         }
         const Vector base = new_top == -INFINITY ? 0 : new_top, decay = exp(top - base);
@@ -84,8 +84,11 @@ KERNEL attention(KERNEL_PARAMETERS) {
       }
     }
 
-    const Vector scale = ZERO_IF_ALL_MASKED ? (total == 0 ? 0 : 1 / total) : 1 / total;
-    FOR_DEPTH(d, VALUE_DEPTH) out[d].all *= scale;
+    const Vector scale = 1 / total;
+    FOR_DEPTH(d, VALUE_DEPTH) {
+      out[d].all *= scale;
+      if (ZERO_FOR_NAN) out[d].all = total > 0 ? out[d].all : 0;
+    }
     for (int l = 0; l < lanes && wanted == first; ++l) {
       FOR_DEPTH(r, VALUE_DEPTH / RUN) {
         const uint4 at = (uint4)(head, first + l, r * RUN, 0);

@@ -16,12 +16,16 @@ void Lower(const Attention& op, const Site& site, Draft& draft) {
   const int64_t keys = site.types[1].shape[q.size() - 2];
   const int64_t value_depth = site.result.shape.back();
 
-  Expression bias = Apply(CType::kFloat, "0", {});
-  if (site.operands.size() > 3) {
-    Shape scores = site.result.shape;
-    scores.back() = keys;
-    bias = Remap(site.operands[3], IndexMap::Broadcast(site.types[3].shape, scores));
-  }
+  Shape scores = site.result.shape;
+  scores.back() = keys;
+  const auto mask = [&](int i) {
+    return Convert(CType::kFloat,
+                   Remap(site.operands[i], IndexMap::Broadcast(site.types[i].shape, scores)));
+  };
+  Expression score = FromLoop(CType::kFloat);
+  if (site.operands.size() > 3) score = Apply(CType::kFloat, "$0 + $1", {score, mask(3)});
+  if (site.operands.size() > 4)
+    score = Apply(CType::kFloat, "$1 != 0 ? $0 : $a", {score, mask(4)}, {op.fill});
 
   // Small work-groups, because a short sequence at a small batch has few queries to go round.
   const bool cpu = draft.target.is_cpu();
@@ -35,7 +39,7 @@ void Lower(const Attention& op, const Site& site, Draft& draft) {
   writer.Define("KEYS", depth + value_depth <= Attention::kMaxDepth ? 32 : 16);  // In 32 KB.
   writer.Define("DEPTH", depth);
   writer.Define("VALUE_DEPTH", value_depth);
-  writer.DefineFlag("ZERO_IF_ALL_MASKED", op.zero_if_all_masked);
+  writer.DefineFlag("ZERO_FOR_NAN", op.zero_for_nan);
   writer.Unsigned("units", heads * query_blocks);
   writer.Divisor("query_blocks", query_blocks);
   writer.Unsigned("queries", queries);
@@ -44,7 +48,7 @@ void Lower(const Attention& op, const Site& site, Draft& draft) {
                 {{heads, queries, depth}, 2, run});
   writer.Loader("load_k", site.operands[1], {{heads, keys, depth}, 2, run});
   writer.Loader("load_v", site.operands[2], {{heads, keys, value_depth}, 2, run});
-  writer.Loader("load_bias", bias, {{heads, queries, keys}, 1, width});
+  writer.Loader("masked", score, {{heads, queries, keys}, 1, width}, {CType::kFloat});
   writer.Stores(site.epilogue, {{heads, queries, value_depth}, 2, run}, {CType::kFloat});
   std::move(writer).LaunchUnits("attention", heads * query_blocks, keys * depth * width,
                                 absl::StrCat(group_size * width, " queries at a time"),

@@ -12,8 +12,8 @@ import onnxruntime
 sys.path.insert(0, str(Path(__file__).parents[1] / "tool"))
 from harness import ROOT, Server, Tool
 
-# Batch and sequence length. The last is none that warm-up or an earlier call has seen.
-SIZES = [(1, 12), (3, 40), (2, 77)]
+# Batch and sequence length. Warm-up tries none of these lengths.
+SIZES = [(1, 12), (3, 40), (2, 77), (1, 7), (1, 203), (4, 130)]
 
 
 def make_input(port, batch, length, random):
@@ -28,8 +28,15 @@ def make_input(port, batch, length, random):
     return random.integers(2 if "type" in port.name else 1000, size=shape)
 
 
+def programs(server):
+    """Those that the server has compiled, or would have without its disk cache."""
+    return int(
+        server.metric("kernel_compiles_total") + server.metric('cache_hits_total{cache="disk"')
+    )
+
+
 def check(file, bin_dir, flags, scratch):
-    """The worst error, as a share of the largest output; the last call's kernels and compiles."""
+    """The worst error over the largest output, the kernels, and the programs after warm-up."""
     (scratch / "models").mkdir()
     for part in file.parent.glob(f"{file.name}*"):  # With its external data.
         shutil.copy(part, scratch / "models")
@@ -38,21 +45,16 @@ def check(file, bin_dir, flags, scratch):
     errors = []
     with Server(bin_dir, "--models", scratch / "models", *flags) as server:
         tool = Tool(bin_dir, server.address, scratch)
+        warm = programs(server)
         for sizes in SIZES:
             inputs = {port.name: make_input(port, *sizes, random) for port in peer.get_inputs()}
             (expected,) = peer.run(None, inputs)
-            before = server.metric("kernel_compiles_total") + server.metric(
-                'cache_hits_total{cache="disk"'
-            )
             tool.prints("infer", file.stem, *inputs.values(), "-o", "out.npy")
-            after = server.metric("kernel_compiles_total") + server.metric(
-                'cache_hits_total{cache="disk"'
-            )
             errors.append(
                 np.abs(np.load(scratch / "out.npy") - expected).max() / np.abs(expected).max()
             )
         plan = tool.prints("explain", file.stem, *inputs.values())
-    return np.max(errors), int(plan.split("kernels:")[1].split()[0]), int(after - before)
+        return np.max(errors), int(plan.split("kernels:")[1].split()[0]), programs(server) - warm
 
 
 def main():
@@ -65,8 +67,8 @@ def main():
     passed = True
     for file in args.files:
         with tempfile.TemporaryDirectory() as scratch:
-            error, kernels, programs = check(file, args.bin_dir.resolve(), flags, Path(scratch))
-        print(f"{file.stem}: error {error:.1e}, {kernels} kernels, {programs} new programs at last")
+            error, kernels, late = check(file, args.bin_dir.resolve(), flags, Path(scratch))
+        print(f"{file.stem}: error {error:.1e}, {kernels} kernels, {late} programs after warm-up")
         passed = passed and error <= bound
     return 0 if passed else 1
 

@@ -78,6 +78,7 @@ SOFTMAX = np.exp(X) / np.exp(X).sum((1, 2), keepdims=True)
         (7, "y, mask = Dropout<ratio=0.5>(x)", X),
         (11, "y = Softmax(x)", SOFTMAX),
         (10, "s = Constant<value=float[3]{1,1,2}>() y = Resize(x, s)", X.repeat(2, 2)),
+        (10, "s = Constant<value=float[3]{1,1,0.6}>() y = Resize(x, s)", X[..., ::2]),
     ],
 )
 def test_old_versions_keep_their_meaning(serving, opset, body, expected):
@@ -119,6 +120,8 @@ def test_einsum_is_numpys(serving, equation, shapes):
             {"a": ints(-2), "b": ints(-99), "c": ints(1), "d": ints(-3)},
         ),
         ("y = CumSum<exclusive=1, reverse=1>(x, axis)", (2, 37), {"axis": np.array(1)}),
+        ("y = CumSum<exclusive=1>(x, axis)", (3, 1), {"axis": np.array(1)}),
+        ("i = ArgMax(c) y = Gather(x, i)", (3, 2), {"c": ints(1, 5, 2)}),
         ("y = MeanVarianceNormalization(x)", (2, 3, 4, 4), {}),
     ],
 )
@@ -130,6 +133,8 @@ def test_64_bit_integers_are_exact_and_division_by_zero_is_zero(serving):
     x = ints(2**62 + 1, -(2**63), 7, -7)
     _, y = run(serving, "q = Div(x, d) y = Add(q, c)", x, 1, d=ints(1, -1, 0, 2), c=ints(2**53 + 1))
     assert_same(y, ints(2**62 + 1, -(2**63), 0, -3) + (2**53 + 1))
+    _, y = run(serving, f"c = Constant<value_ints=[{2**63 - 1}]>() y = Max(x, c)", x[:1], 1)
+    assert y == 2**63 - 1
     _, y = run(serving, "y = ReduceMax<keepdims=0>(x)", -x[:1], 0)
     assert y == -x[0]
     _, y = run(
@@ -176,6 +181,29 @@ def test_attention_is_one_kernel(bin_dir, serving, tmp_path, length, depth):
     assert kernels(bin_dir, serving, tmp_path, name, x) == ["attention"]
 
 
+@pytest.mark.parametrize("scores", ["Where(keep, s, fill)", "Where(keep, fill, s)"])
+def test_attention_masked_by_selection_is_one_kernel(bin_dir, serving, tmp_path, scores):
+    body = f"t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) a = {scores} p = Softmax(a) "
+    x = normal(2, 5, 8)
+    masks = {"keep": np.tri(5, dtype=bool), "fill": np.float32(-1e9)}
+    name = assert_as_reference(serving, body + "y = MatMul(p, x)", x, **masks)
+    assert kernels(bin_dir, serving, tmp_path, name, x) == ["attention"]
+
+
+def test_nearest_resizing_finds_the_pixel_that_the_ratio_means(serving):
+    resize = 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
+    x = np.arange(20, dtype=np.float32)
+    assert_same(run(serving, resize + "(x, , s)", x, 1, s=np.float32([0.2]))[1], x[::5])
+    assert_same(
+        run(serving, resize + "(x, , , s)", x[:14], 1, s=ints(18))[1], x[np.arange(18) * 14 // 18]
+    )
+
+
+def test_concat_does_not_broadcast(serving):
+    with refused("INVALID_ARGUMENT", "does not have 3 rows"):
+        run(serving, "y = Concat<axis=1>(x, w)", sample(1, 2), 2, w=sample(3, 2))
+
+
 def test_the_batch_size_in_the_arithmetic_is_each_callers_own(serving):
     body = """s = Shape<end=1>(x) f = Cast<to=1>(s) i = Cast<to=7>(x) t = Gather(table, i)
               y = Mul(t, f)"""
@@ -215,10 +243,11 @@ def test_external_data_is_read_from_the_models_folder_alone(serving):
         ('y = Pad<mode="mirror">(x, p)', '"mirror"'),
         ("y = LayerNormalization<stash_type=10>(x, x)", "stash_type"),
         ("y = Relu<leak=1>(x)", "leak"),
+        ("y = Bernoulli(x)", "RandomUniformLike"),
         ("d = Cast<to=11>(x) y = Cast<to=1>(d)", "DOUBLE"),
     ],
 )
 def test_what_is_not_implemented_is_refused_at_load(serving, body, message):
-    model = onnx_model(f"g (float[2,2] x) => (float[2,2] y) {{ {body} }}", p=ints(0, 0, 0, 0))
+    model = onnx_model(f"g (float[n,2] x) => (float[n,2] y) {{ {body} }}", p=ints(0, 0, 0, 0))
     with refused("INVALID_ARGUMENT", message):
         load(serving, model)
