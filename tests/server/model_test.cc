@@ -18,7 +18,6 @@ namespace fuseline {
 namespace {
 
 using ::testing::ElementsAre;
-using ::testing::UnorderedElementsAreArray;
 
 // Fails with `failure`, or else returns its input and checks that it is zero.
 class FakeModel final : public Model {
@@ -99,12 +98,12 @@ TEST(ModelCall, ChecksAreHiddenFromTheCallerAndFailTheCallWhenTrue) {
   EXPECT_EQ(call->CheckOutcome({.outputs = outputs}), Invalid(Reason::kBadInput, "x is not zero"));
 }
 
-TEST(ModelWarmUp, TriesSmallBatchesAtEachLength) {
-  std::vector<Shape> expected;
+TEST(ModelWarmUp, TriesSmallBatchesAtOddAndEvenLengths) {
+  const std::set<Shape> warmed = WarmedShapes({-1, -1, 3});
+  EXPECT_EQ(warmed.size(), 3 * 17);
   for (const int64_t rows : {1, 2, 8}) {
-    for (const int64_t length : {1, 16, 128}) expected.push_back({rows, length, 3});
+    for (const int64_t length : {1, 16, 23, 512}) EXPECT_TRUE(warmed.contains({rows, length, 3}));
   }
-  EXPECT_THAT(WarmedShapes({-1, -1, 3}), UnorderedElementsAreArray(expected));
 }
 
 TEST(ModelWarmUp, IsBoundedInBytes) {
@@ -117,7 +116,9 @@ TEST(ModelWarmUp, RefusesOnlyWhatNoInputsCouldAvoid) {
   EXPECT_TRUE(IsRefused(DType::kS64, {2}, Reason::kBadAttribute));
   EXPECT_FALSE(IsRefused(DType::kS64, {2, 2}, Reason::kShapeMismatch));
   EXPECT_FALSE(IsRefused(DType::kF32, {4}, Reason::kShapeMismatch));
-  EXPECT_FALSE(IsRefused(DType::kF32, {-1, 2}, Reason::kBadAttribute));
+  EXPECT_FALSE(IsRefused(DType::kF32, {-1, 2}, Reason::kShapeMismatch));
+  EXPECT_TRUE(IsRefused(DType::kF32, {-1, 2}, Reason::kBadAttribute));
+  EXPECT_TRUE(IsRefused(DType::kF32, {-1, 2}, Reason::kUnsupportedType));
 }
 
 }  // namespace
