@@ -36,9 +36,11 @@ test: all
 	tools/test-shards $(BIN)/fuseline-tests
 	pytest --bin-dir=$(BIN) tests/tool
 
-# oclgrind reports to its log, and exits with the tests' own status.
+# oclgrind reports to its log, and exits with the tests' own status. At its default level of
+# optimisation, its compiler makes 128-bit integers that it cannot run.
 oclgrind: all
-	oclgrind --data-races --log $(BUILD)/oclgrind.log $(BIN)/fuseline-tests --gtest_filter='SmallShapes*'
+	XDG_CACHE_HOME=$(CURDIR)/$(BUILD)/oclgrind oclgrind --data-races --build-options -O2 \
+	  --log $(BUILD)/oclgrind.log $(BIN)/fuseline-tests --gtest_filter='SmallShapes*'
 	! grep . $(BUILD)/oclgrind.log
 
 lint: all
