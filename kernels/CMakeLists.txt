@@ -7,9 +7,6 @@ foreach(path ${library_files})
 endforeach()
 configure_file(library.cc.in library.cc @ONLY)
 
-add_library(fuseline_kernels STATIC arithmetic.cc expression.cc fusion.cc index_map.cc memory.cc
-            plan.cc probe.cc writer.cc lower/attention.cc lower/elementwise.cc lower/fold.cc
-            lower/indexing.cc lower/matrix.cc
-            lower/matrix_cpu.cc lower/matrix_hopper.cc lower/matrix_portable.cc lower/products.cc
-            lower/reduction.cc lower/window.cc ${CMAKE_CURRENT_BINARY_DIR}/library.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc lower/*.cc)
+add_library(fuseline_kernels STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/library.cc)
 target_link_libraries(fuseline_kernels PUBLIC fuseline_graph absl::flat_hash_set absl::str_format)
