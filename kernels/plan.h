@@ -19,6 +19,7 @@ namespace fuseline {
 struct Launch {
   std::string kernel;
   std::string source;          // Holds no sizes, so that plans for many shapes share a program.
+  std::string options;         // For the compiler, beside the device's own.
   std::vector<int> residents;  // Indices into Plan::residents.
   std::vector<uint32_t> arguments;
   int64_t groups = 0;

@@ -9,11 +9,12 @@
 
 namespace fuseline {
 
-// The family of kernels that a device runs, named after its best matrix main loop. A Hopper device
-// runs the portable loop for the types that its own does not take.
-enum class MainLoop : uint8_t { kCpu, kPortable, kHopper };
+// The family of kernels that a device runs, named after its best matrix main loop. A GPU can run
+// those before its own, and runs the portable loop for the types that its own does not take.
+enum class MainLoop : uint8_t { kCpu, kPortable, kAmpere, kHopper };
 
-inline constexpr auto kMainLoopNames = std::to_array<const char*>({"cpu", "portable", "hopper"});
+inline constexpr auto kMainLoopNames =
+    std::to_array<const char*>({"cpu", "portable", "ampere", "hopper"});
 
 constexpr std::string_view NameOf(MainLoop loop) {
   return kMainLoopNames[static_cast<size_t>(loop)];
@@ -29,9 +30,11 @@ struct Target {
   int compute_units = 1;
   int vector_floats = 4;           // In one of a CPU's vector registers.
   int max_parameter_bytes = 1024;  // For all of a kernel's arguments.
+  int shared_bytes = 0;            // The most for one work-group, where there are tensor cores.
 
   // CPU kernels have work-groups of one work-item, which loops; GPU kernels have many, which don't.
   bool is_cpu() const { return loop == MainLoop::kCpu; }
+  bool has_tensor_cores() const { return loop >= MainLoop::kAmpere; }
   int group_size() const { return is_cpu() ? 1 : 256; }
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -33,6 +34,7 @@ class KernelWriter {
   void Define(std::string_view name, const absl::AlphaNum& value);
   void DefineFlag(std::string_view name, bool value) { Define(name, value ? 1 : 0); }
   void Include(std::string_view file);
+  void SetCompilerOptions(std::string options) { step_.launch.options = std::move(options); }
 
   // Each becomes the field `cx->arg.NAME`.
   void Unsigned(std::string_view name, int64_t value);

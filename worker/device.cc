@@ -60,29 +60,39 @@ std::vector<cl::Device> ListDevices() {
   return gpus;
 }
 
-MainLoop BestLoop(const cl::Device& device) {
-  if (IsCpu(device)) return MainLoop::kCpu;
-  const bool nvidia = device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_nv_device_attribute_query") !=
-                      std::string::npos;
-  return nvidia && device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() == 9
-             ? MainLoop::kHopper
-             : MainLoop::kPortable;
+// NVIDIA's compute capability, such as 86, or zero for any other device.
+cl_uint ComputeCapability(const cl::Device& device) {
+  if (device.getInfo<CL_DEVICE_EXTENSIONS>().find("cl_nv_device_attribute_query") ==
+      std::string::npos) {
+    return 0;
+  }
+  return 10 * device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() +
+         device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV>();
+}
+
+Target TargetOf(const cl::Device& device) {
+  Target target = {
+      .loop = IsCpu(device) ? MainLoop::kCpu : MainLoop::kPortable,
+      .compute_units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>()),
+      .vector_floats = static_cast<int>(device.getInfo<CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT>()),
+      .max_parameter_bytes = static_cast<int>(device.getInfo<CL_DEVICE_MAX_PARAMETER_SIZE>())};
+  // The driver reports 48 KB of local memory for them all. Those after sm_80 have at least 99.
+  if (const cl_uint capability = ComputeCapability(device); capability >= 80) {
+    target.loop = capability == 90 ? MainLoop::kHopper : MainLoop::kAmpere;
+    target.shared_bytes = (capability == 90 ? 227 : capability == 80 ? 163 : 99) << 10;
+  }
+  return target;
 }
 
 DeviceInfo Describe(const cl::Device& device, int index) {
   const cl::Platform platform(device.getInfo<CL_DEVICE_PLATFORM>());
-  return {
-      .index = index,
-      .name = std::string(absl::StripAsciiWhitespace(device.getInfo<CL_DEVICE_NAME>())),
-      .driver = absl::StrCat(platform.getInfo<CL_PLATFORM_NAME>(), " ",
-                             device.getInfo<CL_DRIVER_VERSION>()),
-      .is_gpu = !IsCpu(device),
-      .memory_bytes = static_cast<int64_t>(device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>()),
-      .target = {
-          .loop = BestLoop(device),
-          .compute_units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>()),
-          .vector_floats = static_cast<int>(device.getInfo<CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT>()),
-          .max_parameter_bytes = static_cast<int>(device.getInfo<CL_DEVICE_MAX_PARAMETER_SIZE>())}};
+  return {.index = index,
+          .name = std::string(absl::StripAsciiWhitespace(device.getInfo<CL_DEVICE_NAME>())),
+          .driver = absl::StrCat(platform.getInfo<CL_PLATFORM_NAME>(), " ",
+                                 device.getInfo<CL_DRIVER_VERSION>()),
+          .is_gpu = !IsCpu(device),
+          .memory_bytes = static_cast<int64_t>(device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>()),
+          .target = TargetOf(device)};
 }
 
 absl::StatusOr<std::vector<DeviceInfo>> Select(const std::vector<DeviceInfo>& all,
@@ -144,8 +154,9 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOpt
 
     std::vector<std::unique_ptr<Device>> devices;
     for (DeviceInfo& info : chosen) {
-      if (options.main_loop == MainLoop::kHopper && info.target.loop != MainLoop::kHopper) {
-        return absl::InvalidArgumentError(absl::StrCat(info.name, " cannot run the hopper loop"));
+      if (options.main_loop > std::max(info.target.loop, MainLoop::kPortable)) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(info.name, " cannot run the ", NameOf(*options.main_loop), " loop"));
       }
       info.target.loop = options.main_loop.value_or(info.target.loop);
       const cl::Device& handle = handles[info.index];

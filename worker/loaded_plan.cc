@@ -13,18 +13,20 @@ namespace {
 using SharedBuffer = std::shared_ptr<const DeviceBuffer>;
 
 void EnqueueLaunch(const cl::CommandQueue& queue, cl::Kernel& kernel, const Launch& launch,
-                   const cl::Buffer& arena, int stack) {
+                   const cl::Buffer& arena, int stack, cl::Event* event = nullptr) {
   kernel.setArg(0, arena);
   queue.enqueueNDRangeKernel(kernel, cl::NullRange,
                              cl::NDRange(launch.groups * launch.group_size, 1, stack),
-                             cl::NDRange(launch.group_size, 1, 1));
+                             cl::NDRange(launch.group_size, 1, 1), nullptr, event);
 }
 
 }  // namespace
 
-void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack) {
+void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack,
+                         std::vector<cl::Event>* events) {
   for (size_t i = 0; i < kernels_.size(); ++i) {
-    EnqueueLaunch(queue, kernels_[i], plan_.launches[i], arena, stack);
+    EnqueueLaunch(queue, kernels_[i], plan_.launches[i], arena, stack,
+                  events == nullptr ? nullptr : &events->emplace_back());
   }
 }
 
@@ -58,7 +60,8 @@ class PlanLoader::Loading {
 
   // The kernel must not outlive `Buffers()`.
   absl::StatusOr<cl::Kernel> Bind(const Launch& launch) {
-    ASSIGN_OR_RETURN(const cl::Program program, loader_.programs_.Get(launch.source, if_cold_));
+    ASSIGN_OR_RETURN(const cl::Program program,
+                     loader_.programs_.Get(launch.source, launch.options, if_cold_));
     cl::Kernel kernel(program, launch.kernel.c_str());
     cl_uint index = 1;
     for (const int i : launch.residents) kernel.setArg(index++, slots_[i].buffer->handle());

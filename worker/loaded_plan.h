@@ -22,8 +22,9 @@ class LoadedPlan {
   const Plan& plan() const { return plan_; }
 
   // Queues every launch for `stack` requests that lie end to end in `arena`. One thread at a time
-  // may call it. Throws cl::Error.
-  void Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack);
+  // may call it. Adds each launch's event to `events`, if given. Throws cl::Error.
+  void Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack,
+               std::vector<cl::Event>* events = nullptr);
 
  private:
   friend class PlanLoader;

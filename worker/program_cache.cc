@@ -22,9 +22,11 @@ std::string BuildOptions(const cl::Device& device) {
 ProgramCache::ProgramCache(Device& device, const std::filesystem::path& folder)
     : device_(device), options_(BuildOptions(device.handle)), disk_(folder / "programs") {}
 
-absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source, IfCold if_cold) {
+absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source,
+                                              std::string_view own_options, IfCold if_cold) {
+  const std::string options = absl::StrCat(options_, " ", own_options);
   const std::string key =
-      Sha256(absl::StrCat(device_.info.name, device_.info.driver, options_, source));
+      Sha256(absl::StrCat(device_.info.name, device_.info.driver, options, source));
   std::promise<absl::StatusOr<cl::Program>> promise;
   {
     absl::ReleasableMutexLock lock(mutex_);
@@ -41,7 +43,7 @@ absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source, IfCold 
     }
     programs_.Put(key, promise.get_future());
   }
-  absl::StatusOr<cl::Program> program = Guarded([&] { return Build(key, source); });
+  absl::StatusOr<cl::Program> program = Guarded([&] { return Build(key, source, options); });
   promise.set_value(program);
   if (!program.ok()) {
     const absl::MutexLock lock(mutex_);
@@ -50,12 +52,13 @@ absl::StatusOr<cl::Program> ProgramCache::Get(const std::string& source, IfCold 
   return program;
 }
 
-absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& key, const std::string& source) {
+absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& key, const std::string& source,
+                                                const std::string& options) {
   if (const std::optional<std::string> binary = disk_.Read(key)) {
     absl::StatusOr<cl::Program> program = Guarded([&]() -> absl::StatusOr<cl::Program> {
       cl::Program loaded(device_.context, {device_.handle},
                          cl::Program::Binaries{{binary->begin(), binary->end()}});
-      loaded.build(options_.c_str());
+      loaded.build(options.c_str());
       return loaded;
     });
     if (program.ok()) {
@@ -66,7 +69,7 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& key, const st
   cl::Program program(device_.context, source);
   ++device_.counters.compiles;
   try {
-    program.build(options_.c_str());
+    program.build(options.c_str());
   } catch (const cl::BuildError& error) {
     for (const auto& [device, log] : error.getBuildLog()) LOG(ERROR) << "compiler: " << log;
     return absl::InternalError("a kernel did not compile; the server's log has the reason");

@@ -25,10 +25,12 @@ class ProgramCache {
   ProgramCache(Device& device, const std::filesystem::path& folder);
 
   // Blocks while the program compiles. Callers that want the same source share one compile.
-  absl::StatusOr<cl::Program> Get(const std::string& source, IfCold if_cold);
+  absl::StatusOr<cl::Program> Get(const std::string& source, std::string_view own_options,
+                                  IfCold if_cold);
 
  private:
-  absl::StatusOr<cl::Program> Build(const std::string& key, const std::string& source);
+  absl::StatusOr<cl::Program> Build(const std::string& key, const std::string& source,
+                                    const std::string& options);
 
   Device& device_;
   std::string options_;

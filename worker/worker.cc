@@ -199,14 +199,14 @@ absl::StatusOr<std::vector<std::unique_ptr<Worker>>> StartWorkers(const DeviceOp
   return Guarded([&]() -> absl::StatusOr<std::vector<std::unique_ptr<Worker>>> {
     std::vector<std::unique_ptr<Worker>> workers;
     for (std::unique_ptr<Device>& device : devices) {
-      if (device->info.target.loop == MainLoop::kHopper) {
-        if (absl::Status probe = RunProbe(*device, options.kernel_cache); !probe.ok()) {
-          if (options.main_loop == MainLoop::kHopper) return probe;
-          LOG(WARNING) << device->info.name << " will run the portable loop, because the hopper "
-                       << "loop failed its check: " << probe.message();
-          device->info.target.loop = MainLoop::kPortable;
-          device->context = cl::Context(device->handle);  // A fault may have spoiled the old one.
-        }
+      for (Target& target = device->info.target; target.has_tensor_cores();) {
+        const absl::Status probe = RunProbe(*device, options.kernel_cache);
+        if (probe.ok()) break;
+        if (options.main_loop) return probe;
+        LOG(WARNING) << device->info.name << " will not run the " << NameOf(target.loop)
+                     << " loop, which failed its check: " << probe.message();
+        target.loop = target.loop == MainLoop::kHopper ? MainLoop::kAmpere : MainLoop::kPortable;
+        device->context = cl::Context(device->handle);  // A fault may have spoiled the old one.
       }
       workers.push_back(std::make_unique<DeviceWorker>(std::move(device), options, source));
     }

@@ -4,8 +4,6 @@
 // The host defines TF32: whether operands are F32, of which the tensor cores take 19 bits, or F16.
 
 // clang-format off
-#define PTX __asm__ volatile
-
 // The driver declares sm_90 but assembles for sm_90a, so restating the target inside a kernel
 // unlocks wgmma and tensormap. This is undocumented: a worker proves it before relying on it.
 #define TARGET_HOPPER() PTX(".target sm_90a")
@@ -19,17 +17,6 @@ typedef ushort Element;
 #define WGMMA_FORM "k16.f32.f16.f16"
 #define WGMMA_ORDER(b_across_k) ", 0, %" #b_across_k
 #endif
-
-INLINE uint shared_address(local const void* pointer) { return (uint)(size_t)pointer; }
-
-// Through a shuffle, so that the assembler knows that a branch on it does not divide the warp.
-INLINE uint warp_index(void) {
-  uint warp;
-  PTX("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(warp) : "r"((uint)get_local_id(0) / 32));
-  return warp;
-}
-
-INLINE void sync_warp(void) { PTX("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 // Orders ordinary accesses to shared memory with those of the copy engine and the tensor cores.
 INLINE void fence_async(void) { PTX("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -63,16 +50,6 @@ INLINE void gate_wait(uint gate, uint parity) {
     if (tries == 1 << 24) PTX("trap;");
   }
 }
-
-// Copies from global memory, or writes zeros and reads nothing if not `valid`.
-INLINE void copy_16_bytes(uint to, global const void* from, bool valid, bool keep_in_l1) {
-#define COPY(cache)                                          \
-  PTX("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
-      :: "r"(to), "l"((ulong)from), "r"(valid ? 16 : 0) : "memory")
-  if (keep_in_l1) COPY("ca"); else COPY("cg");
-}
-
-INLINE void await_copies(void) { PTX("cp.async.wait_all;" ::: "memory"); }
 
 // A tensor map here holds no address. Its base is zero, and two outer axes with these strides spell
 // the matrix's address, so one map serves every buffer, batch and request of a given shape.

@@ -59,6 +59,8 @@ struct MatrixProduct {
 // Chooses a main loop by the target, the type and the shape.
 void LowerMatrixProduct(const MatrixProduct& product, Draft& draft);
 
+bool IsThin(const MatrixProduct& product);
+void LowerAsFold(const MatrixProduct& product, Draft& draft);
 void LowerOnCpuLoop(const MatrixProduct& product, Draft& draft);
 void LowerOnPortableLoop(const MatrixProduct& product, Draft& draft);
 void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft);  // Only F16 and TF32.

@@ -95,6 +95,7 @@ BufferId MakeTensorMap(const Matrices& matrices, int box_rows, Draft& draft) {
                   axes && matrices.rows > 1 ? (*axes)[1][0].stride : PieceOf(storage));
   writer.Unsigned("box_rows", box_rows);
   writer.Data("map", map, /*written=*/true);
+  writer.Include("tensor_cores");
   writer.Include("hopper");
   std::move(writer).Launch("tensor_map", 1, "");
   return map;
@@ -147,6 +148,7 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
   p.DefineIn(8, writer);
   DefineOperand("a", a, tile.m, draft, writer);
   DefineOperand("b", b, along_k ? tile.n : DepthOf(storage), draft, writer);
+  writer.Include("tensor_cores");
   writer.Include("hopper");
   std::move(writer).Launch("matrix_hopper", std::min<int64_t>(tile.CountIn(p), multiprocessors),
                            absl::StrCat(tile.m, "x", tile.n, " tiles"));

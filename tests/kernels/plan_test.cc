@@ -24,7 +24,7 @@ using testing::Not;
 
 constexpr Target kCpu = {MainLoop::kCpu, 8, 8};
 constexpr Target kPortable = {MainLoop::kPortable, 60};
-constexpr Target kHopper = {MainLoop::kHopper, 132, 1, 4352};
+constexpr Target kHopper = {MainLoop::kHopper, 132, 1, 4352, 227 << 10};
 
 absl::StatusOr<Plan> TryPlan(GraphSpec spec, const Target& target) {
   const v1::ExecuteRequest request = GraphRequest(std::move(spec));
