@@ -1,2 +1,3 @@
-add_executable(fuseline-bench plan_bench.cc)
-target_link_libraries(fuseline-bench PRIVATE fuseline_server fuseline_test_support CLI11::CLI11)
+add_executable(fuseline-bench main.cc subject.cc trial.cc)
+target_link_libraries(fuseline-bench PRIVATE fuseline_files fuseline_server fuseline_test_support
+                      CLI11::CLI11)

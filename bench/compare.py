@@ -35,10 +35,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bench", default="build/bin/fuseline-bench", help="the timing program")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to run, by name")
-    parser.add_argument("--portable", action="store_true", help="force the portable main loop")
+    parser.add_argument("--main-loop", metavar="NAME", help="instead of the device's best")
     parser.add_argument("--kernels", action="store_true", help="also name each case's kernels")
     args = parser.parse_args()
-    command = [args.bench, *(["--portable"] if args.portable else [])]
+    command = [args.bench, *(["--main-loop", args.main_loop] if args.main_loop else [])]
 
     (device,) = time_fuseline(command, [gemm("F32", 8, 8, 8)])
     cases = [case for case in everything(device["gpu"]) if re.search(args.only, case.name)]
