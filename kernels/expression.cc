@@ -39,6 +39,27 @@ void Walk(absl::Span<const Expression> roots, absl::FunctionRef<void(const Expre
   }
 }
 
+// Copies the roots, with each term replaced by what `substitute` returns for it, unless null.
+std::vector<Expression> Copy(absl::Span<const Expression> roots,
+                             absl::FunctionRef<Expression(const Expression&)> substitute) {
+  absl::flat_hash_map<const Term*, Expression> copies;
+  const auto copies_of = [&](absl::Span<const Expression> terms) {
+    std::vector<Expression> result;
+    for (const Expression& term : terms) result.push_back(copies.at(term.get()));
+    return result;
+  };
+  Walk(roots, [&](const Expression& term) {
+    Expression copy = substitute(term);
+    if (const auto* formula = std::get_if<Formula>(&term->source); formula && copy == nullptr) {
+      if (auto operands = copies_of(formula->operands); operands != formula->operands) {
+        copy = Apply(term->type, formula->code, std::move(operands), formula->scalars);
+      }
+    }
+    copies.emplace(term.get(), copy == nullptr ? term : std::move(copy));
+  });
+  return copies_of(roots);
+}
+
 std::vector<Expression> RemapAll(absl::Span<const Expression> roots, const IndexMap& map) {
   return Rewrite(roots, [&](const Expression& leaf) {
     const Access* load = leaf->access();
@@ -112,22 +133,14 @@ std::vector<Access> LoadsOf(absl::Span<const Expression> roots) {
 
 std::vector<Expression> Rewrite(absl::Span<const Expression> roots,
                                 absl::FunctionRef<Expression(const Expression&)> leaf) {
-  absl::flat_hash_map<const Term*, Expression> copies;
-  const auto copies_of = [&](absl::Span<const Expression> terms) {
-    std::vector<Expression> result;
-    for (const Expression& term : terms) result.push_back(copies.at(term.get()));
-    return result;
-  };
-  Walk(roots, [&](const Expression& term) {
-    Expression copy = term;
-    if (const auto* formula = std::get_if<Formula>(&term->source); formula == nullptr) {
-      copy = leaf(term);
-    } else if (auto operands = copies_of(formula->operands); operands != formula->operands) {
-      copy = Apply(term->type, formula->code, std::move(operands), formula->scalars);
-    }
-    copies.emplace(term.get(), std::move(copy));
+  return Copy(roots, [&](const Expression& term) {
+    return std::holds_alternative<Formula>(term->source) ? nullptr : leaf(term);
   });
-  return copies_of(roots);
+}
+
+std::vector<Expression> Replace(absl::Span<const Expression> roots, const Expression& term,
+                                const Expression& by) {
+  return Copy(roots, [&](const Expression& each) { return each == term ? by : nullptr; });
 }
 
 Expression Remap(const Expression& value, const IndexMap& map) {

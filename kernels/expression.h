@@ -83,6 +83,10 @@ std::vector<Access> LoadsOf(absl::Span<const Expression> roots);
 std::vector<Expression> Rewrite(absl::Span<const Expression> roots,
                                 absl::FunctionRef<Expression(const Expression&)> leaf);
 
+// Copies the roots, with `by` in the place of `term`.
+std::vector<Expression> Replace(absl::Span<const Expression> roots, const Expression& term,
+                                const Expression& by);
+
 // The same value over another domain, which `map` takes to the old one.
 Expression Remap(const Expression& value, const IndexMap& map);
 

@@ -156,6 +156,25 @@ TEST_P(Views, MoveElementsOfEverySize) {
   ExpectCorrect(Operation("reshape", {random(kF32, {1, 1})}));
 }
 
+TEST_P(Views, TransposeMatricesOfAnyProportions) {
+  for (const Shape& shape : std::vector<Shape>{{3, 15, 300}, {3, 16, 300}, {2, 290, 32}}) {
+    ExpectCorrect(Operation("transpose perm: [0, 2, 1]", {random(kF16, shape)}));
+  }
+  ExpectCorrect(Operation("transpose", {random(kU8, {144, 160})}));
+}
+
+TEST_P(Views, MixTransposedAndStraightOperandsInOneKernel) {
+  for (const char* sum : {"s = add(a, b)", "s = add(a, c)"}) {
+    ExpectFused(1, GraphRequest({
+                       .inputs = {{"a", random(kS16, {72, 72})},
+                                  {"b", random(kS16, {72, 72})},
+                                  {"c", random(kS16, {72})}},
+                       .nodes = {sum, "t = transpose(s)", "y = sub(t, b)"},
+                       .outputs = {"y", "s"},
+                   }));
+  }
+}
+
 TEST_P(Views, CostNoKernelBetweenElementwiseNodes) {
   ExpectFused(1,
               GraphRequest({

@@ -49,6 +49,7 @@ TEST_P(SmallShapes, ElementwiseOperatorsAndViewsStayInBounds) {
       {"sub in_place: RHS", kU8, {{3, 1}, {3, 7}}},
       {"mul", kQuantized, {{19}, {19}}},
       {"transpose", kS16, {{5, 9}}},
+      {"transpose", kF32, {{17, 20}}},
       {"reshape shape: -1", QS8(3), {{2, 3}}},
   });
   ExpectCorrect(GraphRequest({
