@@ -57,7 +57,8 @@ format: env
 
 gpu-archive: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(PACKED)
-	tools/gpu-archive $(BUILD)/fuseline-gpu.tar.gz $(addprefix $(BIN)/,$(PACKED))
+	tools/gpu-archive $(BUILD)/fuseline-gpu.tar.gz $(addprefix $(BIN)/,$(PACKED)) \
+	  .env/lib/libclblast.so
 
 env: .env/environment.yml
 

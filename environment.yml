@@ -38,6 +38,7 @@ dependencies:
   - python=3.11
   - numpy=2
   - libblas=*=*openblas
+  - clblast=1.5
   - scikit-learn=1
   - pytest
   - onnx=1.22

@@ -1,167 +1,94 @@
-"""The same graphs on the best libraries at hand: PyTorch on a GPU, and NumPy on a CPU."""
+"""Runs the peers in processes of their own, which compile side by side and are timed in turn."""
 
 import functools
-import statistics
-import time
+import importlib
+import importlib.metadata
+import multiprocessing
+import os
+import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from cases import Case, Shape
+from cases import Json
+from job import Job
 
-ROUNDS = 9
-Operators = dict[str, Callable[..., Any]]
-
-
-def median_seconds(run: Callable[[int], None], round_seconds: float) -> float:
-    """Times `run(count)`, which must wait for its work, as fuseline-bench times a chain."""
-
-    def chain(count: int) -> float:
-        start = time.perf_counter()
-        run(count)
-        return (time.perf_counter() - start) / count
-
-    chain(1)
-    count = int(round_seconds / chain(3)) + 1
-    return statistics.median(chain(count) for _ in range(ROUNDS))
+TORCH = ("cuBLAS", "cuBLAS/cuDNN", "cuDNN fused", "PyTorch", "torch.compile")
+COMPILERS_OF_LAYERS = 3
 
 
-def evaluate(case: Case, operators: Operators, tensors: dict[str, Any]) -> Any:
-    value = tensors[next(iter(case.inputs))]
-    for node in case.nodes:
-        operands = [tensors[name] for name in node.operands]
-        value = operators[node.op](value, *operands, **node.attributes)
-    return value
+def versions() -> dict[str, str]:
+    found = {}
+    for package in ("numpy", "onnxruntime", "torch", "timm", "transformers"):
+        for distribution in importlib.metadata.distributions(name=package):
+            found[package] = distribution.version
+    return found
 
 
-def make_tensors(case: Case, copies: int, make: Callable[[Shape], Any]) -> list[dict[str, Any]]:
-    constants = {name: make(shape) for name, shape in case.constants.items()}
-    return [
-        constants | {name: make(shape) for name, shape in case.inputs.items()}
-        for _ in range(copies)
-    ]
+def module_of(job: Job) -> str:
+    if job.peer in TORCH:
+        return "peer_torch"
+    return "peer_clblast" if job.peer == "CLBlast" else "peer_host"
 
 
-def array_operators(xp: Any) -> Operators:
-    """What NumPy and PyTorch spell alike."""
-
-    def reduce(x: Any, axes: list[int], op: str) -> Any:
-        axis = axes[0] if len(axes) == 1 else tuple(axes)
-        if op == "SUM_SQUARE":
-            return xp.linalg.vecdot(x, x)
-        if op == "SUM":
-            return xp.sum(x, axis, dtype=x.dtype)
-        return getattr(xp, {"MIN": "amin", "MAX": "amax"}.get(op, op.lower()))(x, axis)
-
-    return {
-        "add": xp.add,
-        "sub": xp.subtract,
-        "mul": xp.multiply,
-        "tanh": xp.tanh,
-        "clamp": lambda x, min, max: xp.clip(x, min, max),
-        "gemm": xp.matmul,
-        "matmul": lambda a, b, transpose_b: a @ b.mT,
-        "reduce": reduce,
-        "reshape": lambda x, shape: x.reshape(shape),
-    }
-
-
-def time_numpy(case: Case, copies: int) -> dict[str, float]:
-    """NumPy's products are OpenBLAS on every core; the rest of it runs on one."""
-    import numpy as np
-
-    dtypes = {"F32": "float32", "S32": "int32", "S16": "int16", "S8": "int8", "U8": "uint8"}
-    operators = array_operators(np) | {
-        "relu": lambda x: np.maximum(x, 0),
-        "cast": lambda x, to: x.astype(np.float16),
-        "transpose": lambda x: np.ascontiguousarray(x.T),
-    }
-    if case.dtype not in dtypes or any(node.op not in operators for node in case.nodes):
-        return {}
-    random = np.random.default_rng(0)
-    span = (-1, 1) if case.dtype == "F32" else (0, 100)
-    sets = make_tensors(case, copies, lambda s: random.uniform(*span, s).astype(dtypes[case.dtype]))
-    turn = 0
-
-    def run(count: int) -> None:
-        nonlocal turn
-        for _ in range(count):
-            evaluate(case, operators, sets[(turn := turn + 1) % copies])
-
-    name = "OpenBLAS" if case.nodes[0].op in ("gemm", "matmul") else "NumPy"
-    return {name: median_seconds(run, 0.05)}
+def warm(job: Job) -> None:
+    if job.gpu:
+        importlib.import_module(module_of(job)).warm(job)
 
 
 @functools.cache
-def torch_variants() -> dict[str, Operators]:
-    import torch
-    from torch.nn import functional
-
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
-
-    def image(x: Any, layout: str = "NHWC") -> Any:
-        return x.permute(0, 3, 1, 2) if layout == "NHWC" else x
-
-    def conv2d(x: Any, w: Any, bias: Any, pad: list[int], groups: int, layout: str) -> Any:
-        return functional.conv2d(image(x, layout), image(w, layout), bias, 1, pad[0], 1, groups)
-
-    def conv2d_relu(x: Any, w: Any, bias: Any, pad: list[int], groups: int, layout: str) -> Any:
-        x, w = image(x, layout), image(w, layout)
-        return torch.cudnn_convolution_relu(x, w, bias, (1, 1), pad[:2], (1, 1), groups)
-
-    def locally_connected(x: Any, w: Any, pad: list[int]) -> Any:
-        windows = functional.unfold(x, w.shape[3:], padding=pad[0])
-        return torch.bmm(w.flatten(2), windows.permute(2, 1, 0)).permute(2, 1, 0).contiguous()
-
-    plain = array_operators(torch) | {
-        "relu": torch.relu,
-        "sigmoid": torch.sigmoid,
-        "cast": lambda x, to: x.half(),
-        "softmax": lambda x, axis=-1: torch.softmax(x, axis),
-        "transpose": lambda x: x.T.contiguous(),
-        "conv2d": conv2d,
-        "locally_connected": locally_connected,
-        "pool2d": lambda x, size, stride, pad: functional.max_pool2d(
-            image(x), size, stride, pad[0]
-        ),
-        "resize": lambda x, size, mode: functional.interpolate(image(x), size, mode=mode.lower()),
-    }
-    return {"PyTorch": plain, "cuDNN fused": {"conv2d": conv2d_relu, "relu": lambda x: x}}
+def timing_thread() -> ThreadPoolExecutor:
+    """PyTorch remembers cuDNN's fastest kernels for each thread. Those that it found while warming
+    up were measured on a crowded GPU, so timing has a thread of its own."""
+    return ThreadPoolExecutor(1)
 
 
-def time_torch(case: Case, copies: int) -> dict[str, float]:
-    """Autotuned, channels last, without TF32, and replayed as a CUDA graph."""
-    import torch
+def measure(job: Job, with_errors: bool) -> Json:
+    def work() -> Json:
+        module = importlib.import_module(module_of(job))
+        if (timed := module.measure(job)) is None:
+            return {}
+        if job.case.draws and (disagreement := job.files.disagreement(timed.result)):
+            return {"disagreement": disagreement}
+        return {"seconds": timed.seconds} | ({"errors": module.errors(job)} if with_errors else {})
 
-    names = {"F32": "float32", "F16": "float16", "S32": "int32", "S16": "int16"}
-    names |= {"S8": "int8", "U8": "uint8"}
-    if case.dtype not in names:
-        return {}
-    dtype = getattr(torch, names[case.dtype])
-    span = (-1, 1) if dtype.is_floating_point else (0, 100)
-    sets = make_tensors(
-        case, copies, lambda shape: torch.empty(shape, device="cuda").uniform_(*span).to(dtype)
-    )
+    return timing_thread().submit(work).result()
 
-    def time_variant(operators: Operators) -> float:
-        evaluate(case, operators, sets[0])
-        runs = max(copies, 8)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            # Results are kept, so that they rotate through memory as the inputs do.
-            results = [evaluate(case, operators, sets[i % copies]) for i in range(runs)]
 
-        def run(count: int) -> None:
-            for _ in range(count):
-                graph.replay()
-            torch.cuda.synchronize()
+class Peers:
+    def __init__(self) -> None:
+        # Freezing makes a model's weights constants, as they are for us.
+        os.environ["TORCHINDUCTOR_FREEZING"] = "1"
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The processes already fill the cores.
+        self.processes: dict[str, ProcessPoolExecutor] = {}
 
-        return median_seconds(run, 0.01) / len(results)
+    def close(self) -> None:
+        with ThreadPoolExecutor() as threads:
+            threads.map(lambda each: each.shutdown(cancel_futures=True), self.processes.values())
 
-    is_gemm = case.nodes[0].op in ("gemm", "matmul")
-    return {
-        "cuBLAS" if is_gemm else name: time_variant(operators)
-        for name, operators in torch_variants().items()
-        if all(node.op in operators for node in case.nodes)
-        and (name == "PyTorch" or case.nodes[0].op == "conv2d")
-    }
+    def warm(self, job: Job) -> Future[None]:
+        return self.submit(warm, job)
+
+    def measure(self, job: Job, with_errors: bool) -> Json:
+        """Has "seconds", a "disagreement" or a "failure", unless the peer does not apply."""
+        try:
+            result: Json = self.submit(measure, job, with_errors).result()
+        except Exception as error:  # A missing or broken peer must not cost the other results.
+            if isinstance(error, BrokenProcessPool):
+                del self.processes[self.home_of(job)]
+            return {"failure": f"{type(error).__name__}: {error}"[:500]}
+        return result
+
+    @staticmethod
+    def home_of(job: Job) -> str:
+        if job.peer != "torch.compile":
+            return module_of(job)
+        if job.case.model:
+            return job.case.name
+        return f"layers {zlib.crc32(job.case.name.encode()) % COMPILERS_OF_LAYERS}"
+
+    def submit(self, function: Callable[..., Any], job: Job, *more: object) -> Future[Any]:
+        if (home := self.home_of(job)) not in self.processes:
+            self.processes[home] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        return self.processes[home].submit(function, job, *more)

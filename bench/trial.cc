@@ -1,6 +1,7 @@
 #include "bench/trial.h"
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <set>
 #include <utility>
@@ -39,19 +40,35 @@ std::vector<v1::Tensor*> OperandsOf(v1::ExecuteRequest& request) {
   return operands;
 }
 
-absl::Status Fill(v1::ExecuteRequest& request, const Struct& files) {
+// Drawing takes far longer than copying, so large tensors repeat. The period is prime, so that no
+// mistaken stride or offset is likely to find the right elements.
+std::string RandomBytes(const TensorType& type, std::optional<test::Range> range,
+                        test::RandomTensors& random) {
+  constexpr int64_t kPeriod = 1'000'003;
+  const v1::Tensor period = random(type.element, {std::min(type.count(), kPeriod)}, range);
+  const auto size = static_cast<size_t>(type.bytes());
+  std::string bytes;
+  bytes.reserve(size);
+  while (bytes.size() < size) bytes.append(period.data(), 0, size - bytes.size());
+  return bytes;
+}
+
+absl::Status Fill(v1::ExecuteRequest& request, const Struct& files, const Struct& limits) {
   test::RandomTensors random;
   for (v1::Tensor* tensor : OperandsOf(request)) {
-    ASSIGN_OR_RETURN(const TensorType type, DecodeType(*tensor));
-    v1::Tensor filled;
     if (const auto file = files.fields().find(tensor->name()); file != files.fields().end()) {
-      ASSIGN_OR_RETURN(filled, ReadNpy(file->second.string_value()));
-    } else if (request.has_model() && type.element.type_class() != TypeClass::kFloat) {
-      filled = random(type.element, type.shape, test::Range{0, 1});
-    } else {
-      filled = random(type.element, type.shape);
+      ASSIGN_OR_RETURN(v1::Tensor read, ReadNpy(file->second.string_value()));
+      tensor->set_data(std::move(*read.mutable_data()));
+      continue;
     }
-    tensor->set_data(std::move(*filled.mutable_data()));
+    ASSIGN_OR_RETURN(const TensorType type, DecodeType(*tensor));
+    std::optional<test::Range> range;
+    if (const auto limit = limits.fields().find(tensor->name()); limit != limits.fields().end()) {
+      range = {-limit->second.number_value(), limit->second.number_value()};
+    } else if (request.has_model() && type.element.type_class() != TypeClass::kFloat) {
+      range = {0, 1};
+    }
+    tensor->set_data(RandomBytes(type, range, random));
   }
   return absl::OkStatus();
 }
@@ -80,6 +97,7 @@ absl::StatusOr<std::unique_ptr<const Trial>> Trial::From(const std::string& line
   RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(line, &fields));
   const auto precision = Take(fields, "precision");
   const auto read = Take(fields, "read");
+  const auto limits = Take(fields, "limits");
   const auto write = Take(fields, "write");
   const auto slices = Take(fields, "slices");
 
@@ -95,7 +113,7 @@ absl::StatusOr<std::unique_ptr<const Trial>> Trial::From(const std::string& line
   RETURN_IF_ERROR(google::protobuf::util::MessageToJsonString(fields, &json));
   RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(json, &request));
   if (request.has_graph()) *request.mutable_inputs() = request.graph().inputs();
-  RETURN_IF_ERROR(Fill(request, read.struct_value()));
+  RETURN_IF_ERROR(Fill(request, read.struct_value(), limits.struct_value()));
   RETURN_IF_ERROR(request.has_model() ? trial->BindModel(precision.string_value())
                                       : trial->BindGraph());
   return trial;

@@ -7,6 +7,7 @@
 //   "precision"  "f16" or "tf32", as the server's flag.
 //   "read"       {TENSOR: FILE.npy}. Other floats are random in [-1, 1], and other integers take
 //                all their codes, or 0 and 1 for a model, where they may be indices.
+//   "limits"     {TENSOR: L}, for random elements in [-L, L] instead.
 //   "write"      [FILE.npy], for the first outputs. This is how a model gets checked.
 //   "slices"     {TENSOR: AXIS}, naming the output and each operand that it follows place by place
 //                along an axis. The reference then computes only a few of those places.
