@@ -1,5 +1,6 @@
 // ONNX's elementwise operators: arithmetic, logic, activations, casts and quantization.
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -14,6 +15,20 @@ Var Combine(std::string_view row, const OnnxNode& n) {
   Var result = n[0];
   for (size_t i = 1; n.Has(i); ++i) result = Map(row, {result, n[i]});
   return result;
+}
+
+// Exporters give a padding mask its rows by joining it with a column that is all true. As a view
+// it is the same for every query, so attention reads it once for them all.
+Results AndNode(OnnxNode& n) {
+  constexpr int64_t kMostToInspect = 1 << 14;
+  const Var both = And(n[0], n[1]);
+  for (const int side : {0, 1}) {
+    if (n[side].count() <= kMostToInspect && n.trace().IsKnownConstant(n[side]) &&
+        std::ranges::count(n.trace().Known(n[side]), 0) == 0) {
+      return Expanded(n[1 - side], both.shape());
+    }
+  }
+  return both;
 }
 
 Results Div(OnnxNode& n) {
@@ -134,7 +149,7 @@ Decompositions Activations() {
   return {
       {"Abs", ONNX_IS(Map("abs", {n[0]}))},
       {"Add", ONNX_IS(n[0] + n[1])},
-      {"And", ONNX_IS(And(n[0], n[1]))},
+      {"And", AndNode},
       {"Cast", ONNX_IS(CastAs(n, FromOnnxType(n.Int("to"))))},
       {"CastLike", ONNX_IS(CastAs(n, n[1].dtype()))},
       {"Ceil", ONNX_IS(Map("ceil", {n[0]}))},

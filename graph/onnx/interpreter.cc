@@ -65,8 +65,35 @@ std::pair<onnx::GraphProto, int> FunctionBody(const onnx::NodeProto& node,
   return {body, own == function.opset_import().end() ? schema.since_version() : own->version()};
 }
 
+// A product's bias, and the name of their sum.
+struct Biased {
+  Var bias;
+  std::string name;
+};
+
+// Only where nothing but that addition reads the product, which has this many columns.
+std::optional<Biased> FindBias(const onnx::GraphProto& graph, const std::string& product,
+                               int64_t columns, const Scope& scope) {
+  const auto reads = [&](const onnx::NodeProto& node) {
+    return std::ranges::count(node.input(), product) > 0;
+  };
+  if (std::ranges::count_if(graph.node(), reads) != 1 ||
+      std::ranges::count(graph.output(), product, &onnx::ValueInfoProto::name) > 0) {
+    return std::nullopt;
+  }
+  const onnx::NodeProto& add = *std::ranges::find_if(graph.node(), reads);
+  if (add.op_type() != "Add") return std::nullopt;
+  const auto bias = scope.find(add.input(add.input(0) == product ? 1 : 0));
+  if (bias == scope.end() || !bias->second.is_float() || bias->second.shape() != Shape{columns} ||
+      !bias->second.trace->IsConstant(bias->second)) {
+    return std::nullopt;
+  }
+  return Biased{bias->second, add.output(0)};
+}
+
 // Attention projects one input three times. As one product, with its weights joined at load, that
-// is one launch and fills a device better.
+// is one launch and fills a device better. Its biases join it too: once it is sliced they could
+// only be added at each of attention's loads.
 void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first, Scope& scope) {
   std::vector<const onnx::NodeProto*> siblings;
   std::vector<Var> weights;
@@ -82,10 +109,25 @@ void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first
     weights.push_back(w);
   }
   if (siblings.size() != 3) return;
-  const Var all = Multiplied(Lookup(scope, first.input(0)), Joined(weights, 1));
-  for (int64_t start = 0, i = 0; i < 3; start += weights[i++].size(1)) {
-    scope[siblings[i]->output(0)] = Sliced(all, -1, start, weights[i].size(1));
+  std::vector<Var> biases;
+  std::vector<std::string> sums;
+  for (int i = 0; i < 3; ++i) {
+    const auto found = FindBias(graph, siblings[i]->output(0), weights[i].size(1), scope);
+    if (!found) break;
+    biases.push_back(found->bias);
+    sums.push_back(found->name);
   }
+  const Var x = Lookup(scope, first.input(0));
+  const auto name_parts = [&](Var all, auto name_of) {
+    for (int64_t start = 0, i = 0; i < 3; start += weights[i++].size(1)) {
+      scope[name_of(i)] = Sliced(all, -1, start, weights[i].size(1));
+    }
+  };
+  const Var joined = Joined(weights, 1);
+  name_parts(Multiplied(x, joined), [&](int64_t i) { return siblings[i]->output(0); });
+  if (sums.size() < 3) return;
+  name_parts(AddProduct(Gemm{}, {x, joined, Joined(biases, 0)}),
+             [&](int64_t i) { return sums[i]; });
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): the bodies are ONNX's own, and nest only a little.

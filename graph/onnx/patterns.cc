@@ -112,18 +112,19 @@ std::optional<Var> MatchAttention(Var weights, Var v) {
       softmax.Axis(op->axis) != softmax.rank() - 1) {
     return std::nullopt;
   }
-  const Scores parts = TakeApart(softmax.operand(0));
+  Scores parts = TakeApart(softmax.operand(0));
   const Var scores = parts.product;
   const auto* product = scores.MadeBy<Gemm>();
-  if (product == nullptr || !product->is_matmul || scores.shape() != softmax.shape() ||
-      !std::isfinite(parts.scale)) {
+  if (product == nullptr || !product->is_matmul || scores.shape() != softmax.shape())
+    return std::nullopt;
+  // Exporters may scale each factor. Without that, both can be copied as they lie in memory.
+  const Var q = WithoutScale(scores.operand(0), parts.scale);
+  const Var k = WithoutScale(scores.operand(1), parts.scale);
+  if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || v.rank() > scores.rank() ||
+      !std::isfinite(static_cast<float>(parts.scale))) {
     return std::nullopt;
   }
-  // Casts that only lowered the product's precision are not wanted here.
-  const auto factor = [&](int i) { return WithoutFloatCasts(scores.operand(i)); };
-  if (std::min({factor(0).rank(), factor(1).rank(), v.rank()}) < 2 || v.rank() > scores.rank())
-    return std::nullopt;
-  std::vector<Var> operands = {factor(0), MovedAxis(factor(1), -1, -2), v};
+  std::vector<Var> operands = {q, MovedAxis(k, -1, -2), v};
   for (Var& operand : operands) {
     Shape heads = scores.shape();
     heads[heads.size() - 2] = heads.back() = 1;
@@ -135,8 +136,11 @@ std::optional<Var> MatchAttention(Var weights, Var v) {
   }
   if (parts.bias || parts.keep) operands.push_back(parts.bias.value_or(ScalarLike(v, 0)));
   if (parts.keep) operands.push_back(*parts.keep);
-  return v.trace->Add(Attention{static_cast<float>(parts.scale), static_cast<float>(parts.fill),
-                                WithoutNanGuard(guarded) != guarded},
+  return v.trace->Add(Attention{.scale = static_cast<float>(parts.scale),
+                                .fill = static_cast<float>(parts.fill),
+                                .zero_for_nan = WithoutNanGuard(guarded) != guarded,
+                                .allow_f16 = v.trace->precision() == Precision::kF16,
+                                .allow_tf32 = v.trace->precision() == Precision::kTf32},
                       operands);
 }
 

@@ -16,6 +16,9 @@ struct Attention {
   float scale = 1;
   float fill = 0;
   bool zero_for_nan = false;  // Where the softmax is NaN, as when every score is -inf.
+  // Where that is faster, F32 factors may be rounded to F16, or lose all but 10 bits of fraction.
+  bool allow_f16 = false;
+  bool allow_tf32 = false;
 
   static constexpr FusionClass kFusion = FusionClass::kReduction;
   static std::string_view name() { return "attention"; }

@@ -31,36 +31,28 @@ class DeviceRig final : public Rig, BatchSource {
   absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) override {
     v1::ExecuteRequest kept = request;
     ASSIGN_OR_RETURN(const Call call, Decode(kept));
-    ASSIGN_OR_RETURN(const Plan plan,
-                     MakePlan(*call.graph, call.types, device_->info.target, {.guard_bytes = 512}));
-    ASSIGN_OR_RETURN(const std::shared_ptr<LoadedPlan> loaded, loader_.Load(*call.graph, plan));
-    std::string arena(plan.arena_bytes, kPoison);
-    for (size_t i = 0; i < plan.inputs.size(); ++i) {
-      std::ranges::copy(call.inputs[i].data(), arena.begin() + plan.inputs[i].offset);
-    }
-    RETURN_IF_ERROR(Guarded([&] {
-      const cl::CommandQueue queue = device_->NewQueue();
-      const DeviceBuffer buffer(*device_, plan.arena_bytes);
-      queue.enqueueWriteBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
-      loaded->Enqueue(queue, buffer.handle(), 1);
-      queue.enqueueReadBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
-      return absl::OkStatus();
-    }));
-
-    std::vector<std::string_view> outputs;
-    outputs.reserve(plan.outputs.size());
-    for (const Region& output : plan.outputs)
-      outputs.emplace_back(&arena[output.offset], output.bytes);
+    std::vector<std::string_view> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const auto& input : call.inputs) inputs.push_back(input.data());
+    ASSIGN_OR_RETURN(const Results results, RunBetweenGuards(*call.graph, call.types, inputs));
+    const std::vector<std::string_view> outputs(results.outputs.begin(), results.outputs.end());
     v1::ExecuteResponse response;
     call.Reply(
-        {.outputs = outputs, .batch_size = 1, .kernels = static_cast<int>(plan.launches.size())},
+        {.outputs = outputs, .batch_size = 1, .kernels = static_cast<int>(results.kernels.size())},
         {}, &response);
-    for (const Region& tensor : plan.tensors)
-      std::fill_n(&arena[tensor.offset], tensor.bytes, kPoison);
-    if (const size_t stray = arena.find_first_not_of(kPoison); stray != std::string::npos) {
-      return absl::DataLossError(absl::StrCat("a kernel wrote outside its tensors, at ", stray));
-    }
     return response;
+  }
+
+  absl::StatusOr<Run> RunGuarded(const Graph& graph, absl::Span<const Tensor> inputs) override {
+    std::vector<TensorType> declared;
+    std::vector<std::string_view> data;
+    for (const Tensor& input : inputs) {
+      declared.push_back(input.type);
+      data.push_back(input.data);
+    }
+    ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(graph, declared));
+    ASSIGN_OR_RETURN(const Results results, RunBetweenGuards(graph, types, data));
+    return Run{{types[graph.outputs[0]], results.outputs[0]}, results.kernels};
   }
 
   std::vector<absl::StatusOr<v1::ExecuteResponse>> RunTogether(
@@ -97,6 +89,41 @@ class DeviceRig final : public Rig, BatchSource {
   }
 
  private:
+  struct Results {
+    std::vector<std::string> outputs;
+    std::vector<std::string> kernels;
+  };
+
+  absl::StatusOr<Results> RunBetweenGuards(const Graph& graph, const ValueTypes& types,
+                                           absl::Span<const std::string_view> inputs) {
+    ASSIGN_OR_RETURN(const Plan plan,
+                     MakePlan(graph, types, device_->info.target, {.guard_bytes = 512}));
+    ASSIGN_OR_RETURN(const std::shared_ptr<LoadedPlan> loaded, loader_.Load(graph, plan));
+    std::string arena(plan.arena_bytes, kPoison);
+    for (size_t i = 0; i < plan.inputs.size(); ++i) {
+      std::ranges::copy(inputs[i], arena.begin() + plan.inputs[i].offset);
+    }
+    RETURN_IF_ERROR(Guarded([&] {
+      const cl::CommandQueue queue = device_->NewQueue();
+      const DeviceBuffer buffer(*device_, plan.arena_bytes);
+      queue.enqueueWriteBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
+      loaded->Enqueue(queue, buffer.handle(), 1);
+      queue.enqueueReadBuffer(buffer.handle(), CL_TRUE, 0, arena.size(), arena.data());
+      return absl::OkStatus();
+    }));
+
+    Results results;
+    for (const Region& output : plan.outputs)
+      results.outputs.push_back(arena.substr(output.offset, output.bytes));
+    for (const Launch& launch : plan.launches) results.kernels.push_back(launch.kernel);
+    for (const Region& tensor : plan.tensors)
+      std::fill_n(&arena[tensor.offset], tensor.bytes, kPoison);
+    if (const size_t stray = arena.find_first_not_of(kPoison); stray != std::string::npos) {
+      return absl::DataLossError(absl::StrCat("a kernel wrote outside its tensors, at ", stray));
+    }
+    return results;
+  }
+
   std::optional<Batch> Take() override {
     const absl::MutexLock lock(gate_);
     return scheduler_.Take();

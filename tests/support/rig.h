@@ -2,15 +2,17 @@
 
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "fuseline/v1/service.pb.h"
+#include "graph/graph.h"
 
 namespace fuseline::test {
 
-// Both methods treat a graph's constants as registered. Thread-safe.
+// All methods treat a graph's constants as registered. Thread-safe.
 class Rig {
  public:
   virtual ~Rig() = default;
@@ -18,6 +20,13 @@ class Rig {
   // Runs in an arena that starts as NaN, with unused bytes after each tensor, and fails if a kernel
   // changed any of those.
   virtual absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) = 0;
+
+  // The same for operators that no request can name. The graph has one output, which is returned.
+  struct Run {
+    Tensor output;
+    std::vector<std::string> kernels;
+  };
+  virtual absl::StatusOr<Run> RunGuarded(const Graph& graph, absl::Span<const Tensor> inputs) = 0;
 
   // Queues every request before the worker may take any, so those that can share a batch do.
   virtual std::vector<absl::StatusOr<v1::ExecuteResponse>> RunTogether(

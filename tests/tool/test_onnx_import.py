@@ -190,6 +190,26 @@ def test_attention_masked_by_selection_is_one_kernel(bin_dir, serving, tmp_path,
     assert kernels(bin_dir, serving, tmp_path, name, x) == ["attention"]
 
 
+SELF_ATTENTION = """
+    q0 = MatMul(x, wq) q1 = Add(bq, q0) q2 = Reshape(q1, heads) q3 = Transpose<perm=[0,2,1,3]>(q2)
+    k0 = MatMul(x, wk) k1 = Add(k0, bk) k2 = Reshape(k1, heads) k3 = Transpose<perm=[0,2,3,1]>(k2)
+    v0 = MatMul(x, wv) v1 = Add(v0, bv) v2 = Reshape(v1, heads) v3 = Transpose<perm=[0,2,1,3]>(v2)
+    q = Mul(q3, scale) k = Mul(k3, scale) s = MatMul(q, k)
+    keep = And(rows, columns) m = Where(keep, s, fill) p = Softmax(m) a = MatMul(p, v3)
+    t = Transpose<perm=[0,2,1,3]>(a) r = Reshape(t, joined) y = MatMul(r, wq)"""
+
+
+@pytest.mark.parametrize("last_row", [True, False])
+def test_self_attention_with_biases_is_three_kernels(bin_dir, serving, tmp_path, last_row):
+    x = normal(2, 5, 16)
+    weights = {f"w{name}": normal(16, 16) / 4 for name in "qkv"}
+    weights |= {f"b{name}": normal(16) for name in "qkv"}
+    weights |= {"heads": ints(0, 0, 2, 8), "joined": ints(0, 0, 16), "scale": np.float32(0.6)}
+    weights |= {"rows": np.array([[True]] * 4 + [[last_row]]), "columns": np.arange(5) < 3}
+    name = assert_as_reference(serving, SELF_ATTENTION, x, fill=np.float32(-9), **weights)
+    assert kernels(bin_dir, serving, tmp_path, name, x) == ["matrix", "attention", "matrix"]
+
+
 def test_nearest_resizing_finds_the_pixel_that_the_ratio_means(serving):
     resize = 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
     x = np.arange(20, dtype=np.float32)
