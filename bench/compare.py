@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,10 +44,11 @@ class Run:
         device = self.device["device"], self.device["gpu"]
         return [Job(peer, case, *device, *folders) for peer in suite.peers]
 
-    def prepare(self, suites: list[Suite]) -> None:
+    def warm_peers(self, suites: list[Suite]) -> list[Future[None]]:
         jobs = [job for suite in suites for case in suite.cases for job in self.jobs(suite, case)]
-        warming = [self.peers.warm(job) for job in jobs]
+        return [self.peers.warm(job) for job in jobs]
 
+    def check_all(self, suites: list[Suite]) -> None:
         # A model is exported once, and first, since that takes longest. Neighbours in a class
         # often have the same kernels, so they share a process.
         models: dict[tuple[str, str], list[Case]] = {}
@@ -59,7 +60,6 @@ class Run:
             tasks += [(group, suite.main_loop) for group in in_groups(chains, 5)]
         with ThreadPoolExecutor(CORES) as threads:
             list(threads.map(lambda task: self.check(*task), tasks))
-        wait(warming)  # A peer that failed will fail again, and say why.
 
     def check(self, cases: list[Case], main_loop: str) -> None:
         try:
@@ -165,7 +165,10 @@ def main() -> int:
         results["command"] = shlex.join(sys.argv)
         announce(f"Compiling and checking on {device['device']}")
         run = Run(fuseline, device, pool, args.profile)
-        run.prepare(suites)
+        warming = run.warm_peers(suites)
+        run.check_all(suites)
+        announce("Waiting for the peers to compile")
+        wait(warming)  # One that failed will fail again, and say why.
         for suite in suites:
             announce(f"{suite.name}: {suite.title}")
             entry: Json = {"name": suite.name, "title": suite.title, "size": sizes[suite.name]}

@@ -12,7 +12,7 @@ from shapes import ROOT
 
 def model_file(case: Case, folder: Path) -> Path:
     stem = case.model.split("/")[1]
-    return folder / f"{stem}{'-f16' if case.dtype == 'F16' else ''}-legacy.onnx"
+    return folder / f"{stem}{'-f16' if case.dtype == 'F16' else ''}-dynamo.onnx"
 
 
 def export_model(case: Case, folder: Path) -> None:
@@ -20,7 +20,7 @@ def export_model(case: Case, folder: Path) -> None:
     if model_file(case, folder).exists():
         return
     script = ROOT / "tests" / "models" / "export.py"
-    flags = ["--random-weights", "--exporter=legacy", *(["--half"] if case.dtype == "F16" else [])]
+    flags = ["--random-weights", *(["--half"] if case.dtype == "F16" else [])]
     command = [sys.executable, str(script), case.model, str(folder), *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:

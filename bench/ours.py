@@ -1,6 +1,7 @@
 """Checks and times Fuseline: on the device with fuseline-bench, or through a server."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,15 +63,16 @@ class Fuseline:
 
     def time_served(self, case: Case) -> float:
         """The median latency that one caller sees."""
-        files = Files(self.scratch, case, case.draws[0])
+        file, files = self.onnx_file(case), Files(self.scratch, case, case.draws[0])
         with tempfile.TemporaryDirectory() as folder:
-            (Path(folder) / "subject.onnx").symlink_to(self.onnx_file(case))
+            for part in self.models.glob(f"{file.name}*"):  # With its external data.
+                shutil.copy(part, folder)
             with Server(self.bin_dir, "--models", folder, log=subprocess.DEVNULL) as server:
                 tool = Tool(self.bin_dir, server.address, Path(folder))
                 while "LOADING" in tool.prints("models"):
                     time.sleep(0.2)
                 inputs = [f"{name}={files.path(name)}" for name in case.inputs]
-                report = tool.prints("bench", "subject", *inputs, "--concurrency=1", "--duration=3")
+                report = tool.prints("bench", file.stem, *inputs, "--concurrency=1", "--duration=3")
         return float(report.split("\nlatency")[1].split()[0]) * 1e-3
 
     def onnx_file(self, case: Case) -> Path:
