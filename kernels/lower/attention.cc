@@ -1,4 +1,4 @@
-// Tiles for attention.cl and attention_mma.cl.
+// Tiles for attention_cpu.cl, attention.cl and attention_mma.cl.
 
 #include <algorithm>
 #include <numeric>
@@ -43,7 +43,7 @@ Expression Score(const Attention& op, const Site& site, const Sizes& sizes) {
   return score;
 }
 
-// What both kernels need.
+// What every kernel needs.
 void DefineSizes(const Attention& op, const Sizes& sizes, int64_t query_blocks,
                  KernelWriter& writer) {
   writer.Define("DEPTH", sizes.depth);
@@ -54,30 +54,53 @@ void DefineSizes(const Attention& op, const Sizes& sizes, int64_t query_blocks,
   writer.Unsigned("keys", sizes.keys);
 }
 
-void LowerOnVectors(const Attention& op, const Site& site, const Sizes& sizes, Draft& draft) {
-  // Small work-groups, because a short sequence at a small batch has few queries to go round.
-  const bool cpu = draft.target.is_cpu();
-  const int group_size = cpu ? 1 : 64;
-  const int width = cpu ? 16 : 1;
-  const int run =
-      static_cast<int>(std::gcd(cpu ? 16 : 4, std::gcd(sizes.depth, sizes.value_depth)));
-  const int64_t query_blocks = CeilDiv(sizes.queries, int64_t{group_size} * width);
-  KernelWriter writer(draft, group_size);
-  DefineSizes(op, sizes, query_blocks, writer);
-  writer.Define("WIDTH", width);
-  writer.Define("RUN", run);
-  // In 32 KB.
-  writer.Define("KEYS", sizes.depth + sizes.value_depth <= Attention::kMaxDepth ? 32 : 16);
-  writer.Unsigned("units", sizes.heads * query_blocks);
+// For the kernels that read all through loaders, with `run` lanes along the depth.
+void DefineOperands(const Site& site, const Sizes& sizes, int run, KernelWriter& writer) {
   writer.Loader("load_q", site.operands[0], {sizes.q(), 2, run});
   writer.Loader("load_k", site.operands[1], {sizes.k(), 2, run});
   writer.Loader("load_v", site.operands[2], {sizes.v(), 2, run});
-  writer.Loader("masked", Score(op, site, sizes), {sizes.scores(), 1, width}, {kFloat});
   writer.Stores(site.epilogue, {sizes.result(), 2, run}, {kFloat});
-  std::move(writer).LaunchUnits("attention", sizes.heads * query_blocks,
-                                sizes.keys * sizes.depth * width,
-                                absl::StrCat(group_size * width, " queries at a time"),
-                                /*unit_per_group=*/true);
+}
+
+void LowerOnCpu(const Attention& op, const Site& site, const Sizes& sizes, Draft& draft) {
+  // Twelve sums in flight, as in a matrix product. Each block of queries transposes the keys
+  // again, so blocks are as large as still gives every core two.
+  constexpr int kMaxQueries = 264;
+  const int strip = draft.target.vector_floats == 16 ? 12 : 6;
+  const int64_t blocks = std::max(CeilDiv(sizes.queries, kMaxQueries),
+                                  CeilDiv(int64_t{2} * draft.target.compute_units, sizes.heads));
+  const int64_t block_queries = RoundUp(CeilDiv(sizes.queries, blocks), strip);
+  const int64_t query_blocks = CeilDiv(sizes.queries, block_queries);
+  KernelWriter writer(draft);
+  DefineSizes(op, sizes, query_blocks, writer);
+  writer.Define("STRIP", strip);
+  writer.Define("KEYS", 128);
+  writer.Define("MAX_QUERIES", kMaxQueries);
+  writer.Unsigned("units", sizes.heads * query_blocks);
+  writer.Unsigned("block_queries", block_queries);
+  DefineOperands(site, sizes, 16, writer);
+  const Traversal scores = {sizes.scores(), 2, 16};
+  writer.Loader("masked", Score(op, site, sizes), scores, {kFloat});
+  writer.Loader("weight", Apply(kFloat, "exp($0)", {FromLoop(kFloat)}), scores, {kFloat});
+  std::move(writer).LaunchUnits("attention_cpu", sizes.heads * query_blocks,
+                                block_queries * sizes.keys * sizes.depth,
+                                absl::StrCat(block_queries, " queries at a time"));
+}
+
+void LowerOnAnyGpu(const Attention& op, const Site& site, const Sizes& sizes, Draft& draft) {
+  // Small work-groups, because a short sequence at a small batch has few queries to go round.
+  constexpr int kGroupSize = 64;
+  const int run = static_cast<int>(std::gcd(4, std::gcd(sizes.depth, sizes.value_depth)));
+  const int64_t query_blocks = CeilDiv(sizes.queries, kGroupSize);
+  KernelWriter writer(draft, kGroupSize);
+  DefineSizes(op, sizes, query_blocks, writer);
+  writer.Define("RUN", run);
+  // In 32 KB.
+  writer.Define("KEYS", sizes.depth + sizes.value_depth <= Attention::kMaxDepth ? 32 : 16);
+  DefineOperands(site, sizes, run, writer);
+  writer.Loader("masked", Score(op, site, sizes), {sizes.scores()}, {kFloat});
+  std::move(writer).Launch("attention", sizes.heads * query_blocks,
+                           absl::StrCat(kGroupSize, " queries at a time"));
 }
 
 // Whether each run of 16 bytes along the last axis lies whole, aligned and as it is in memory.
@@ -149,11 +172,14 @@ void Lower(const Attention& op, const Site& site, Draft& draft) {
   const CType element = halves || op.allow_f16 ? kHalf : kFloat;
   // Rows are staged in whole runs, and a query and its result must fit a quad's registers.
   constexpr int kMostRowBytes = 1024;
-  if (draft.target.has_tensor_cores() && sizes.depth % 8 == 0 && sizes.value_depth % 8 == 0 &&
-      (sizes.depth + sizes.value_depth) * BytesOf(element) <= kMostRowBytes) {
+  if (draft.target.is_cpu()) {
+    LowerOnCpu(op, site, sizes, draft);
+  } else if (draft.target.has_tensor_cores() && sizes.depth % 8 == 0 &&
+             sizes.value_depth % 8 == 0 &&
+             (sizes.depth + sizes.value_depth) * BytesOf(element) <= kMostRowBytes) {
     LowerOnTensorCores(op, site, sizes, element, draft);
   } else {
-    LowerOnVectors(op, site, sizes, draft);
+    LowerOnAnyGpu(op, site, sizes, draft);
   }
 }
 
