@@ -130,6 +130,24 @@ void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first
              [&](int64_t i) { return sums[i]; });
 }
 
+// A dense network joins an ever longer list of tensors, and each part takes a launch. This gives
+// the node as an earlier one's result joined with the last part alone, if there is such a node.
+std::optional<onnx::NodeProto> ContinuedConcat(const onnx::GraphProto& graph,
+                                               const onnx::NodeProto& node, const Scope& scope) {
+  if (node.op_type() != "Concat" || node.input_size() < 3) return std::nullopt;
+  const auto axis = [](const onnx::NodeProto& each) { return each.attribute(0).i(); };
+  const auto earlier = std::ranges::find_if(graph.node(), [&](const onnx::NodeProto& each) {
+    return each.op_type() == "Concat" && each.input_size() == node.input_size() - 1 &&
+           axis(each) == axis(node) && scope.contains(each.output(0)) &&
+           std::equal(each.input().begin(), each.input().end(), node.input().begin());
+  });
+  if (earlier == graph.node().end()) return std::nullopt;
+  onnx::NodeProto continued = node;
+  continued.mutable_input()->DeleteSubrange(1, node.input_size() - 2);
+  continued.set_input(0, earlier->output(0));
+  return continued;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): the bodies are ONNX's own, and nest only a little.
 void InterpretNode(const onnx::NodeProto& node, int opset, Trace& trace, Scope& scope) {
   const onnx::OpSchema* schema = FindSchema(node, opset);
@@ -178,7 +196,9 @@ void Interpret(const onnx::GraphProto& graph, int opset, Trace& trace, Scope& sc
     try {
       if (node.op_type() == "MatMul" && !scope.contains(node.output(0)))
         JoinProjections(graph, node, scope);
-      if (!scope.contains(node.output(0))) InterpretNode(node, opset, trace, scope);
+      if (scope.contains(node.output(0))) continue;
+      const std::optional<onnx::NodeProto> continued = ContinuedConcat(graph, node, scope);
+      InterpretNode(continued ? *continued : node, opset, trace, scope);
     } catch (const Refusal& refusal) {
       throw Refusal(AtNode(refusal.status, node.op_type(), name));
     }

@@ -219,6 +219,17 @@ def test_nearest_resizing_finds_the_pixel_that_the_ratio_means(serving):
     )
 
 
+def test_a_growing_list_is_joined_one_part_at_a_time(bin_dir, serving, tmp_path):
+    body = """a = Neg(x) ab = Concat<axis=1>(x, a) b = Softmax(ab)
+              abc = Concat<axis=1>(x, a, b) c = Softmax(abc) y = Concat<axis=1>(x, a, b, c)"""
+    x = normal(2, 3)
+    name = assert_as_reference(serving, body, x)
+    assert kernels(bin_dir, serving, tmp_path, name, x).count("elementwise") == 6
+    assert_as_reference(
+        serving, "a = Neg(x) b = Concat<axis=1>(x, a) y = Concat<axis=0>(x, a, x)", x
+    )
+
+
 def test_concat_does_not_broadcast(serving):
     with refused("INVALID_ARGUMENT", "does not have 3 rows"):
         run(serving, "y = Concat<axis=1>(x, w)", sample(1, 2), 2, w=sample(3, 2))
