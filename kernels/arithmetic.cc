@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 namespace fuseline {
@@ -23,6 +24,52 @@ Scalar WholeScalar(double value, const DTypeTraits& traits) {
   if (traits.bytes < 8)
     return static_cast<int32_t>(std::clamp(value, traits.lowest, traits.highest));
   return value > traits.highest ? INT64_MAX : static_cast<int64_t>(std::max(value, traits.lowest));
+}
+
+// The nearest code, ties to even. A division, a rounding and a conversion would each take a GPU's
+// slow unit, so all three are multiply-adds here.
+Expression Quantize(Expression number, const ElementType& type) {
+  float scale = ScaleOf(type);
+  if (scale < 0x1p-100F || scale > 0x1p100F) {  // The steps below would leave float's range.
+    number = Apply(CType::kFloat, "$0 / $a", {number}, {std::exchange(scale, 1)});
+  }
+  const DTypeTraits& traits = Traits(type.dtype);
+  const auto real = [&](double code) { return static_cast<float>(code - type.zero_point) * scale; };
+  number = Apply(CType::kFloat, "clamp($0, $a, $b)", {number},
+                 {real(traits.lowest), real(traits.highest)});
+  if (scale != 1) {  // The exact remainder corrects a product with the reciprocal.
+    const Expression guess = Apply(CType::kFloat, "$0 * $a", {number}, {1 / scale});
+    number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
+  }
+  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+  return Convert(StorageOf(type.dtype),
+                 Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
+}
+
+// The formula, if the value is this operator's.
+const Formula* MadeBy(const Expression& value, std::string_view name) {
+  const auto* formula = std::get_if<Formula>(&value->source);
+  return formula != nullptr && formula->code == FindElementwise(name)->code ? formula : nullptr;
+}
+
+std::optional<float> ImmediateValue(const Expression& value) {
+  const auto* formula = std::get_if<Formula>(&value->source);
+  if (formula == nullptr || formula->code != "$a") return std::nullopt;
+  return std::get<float>(formula->scalars[0]);
+}
+
+// GELU's gate, 1 + erf(x / c), or null. The sum needs no relative accuracy near zero and no exact
+// quotient, which saves more than half of the instructions.
+Expression GateOf(const Expression& one, const Expression& erf) {
+  if (ImmediateValue(one) != 1 || MadeBy(erf, "erf") == nullptr) return nullptr;
+  Expression x = MadeBy(erf, "erf")->operands[0];
+  if (const Formula* quotient = MadeBy(x, "div")) {
+    const float reciprocal = 1 / ImmediateValue(quotient->operands[1]).value_or(0);
+    if (std::isnormal(reciprocal)) {
+      x = Apply(CType::kFloat, "$0 * $a", {quotient->operands[0]}, {reciprocal});
+    }
+  }
+  return Apply(CType::kFloat, "math_one_plus_erf$W($0)", {x});
 }
 
 }  // namespace
@@ -46,17 +93,19 @@ Expression ToReal(const Expression& value, const ElementType& type) {
 
 Expression FromReal(const Expression& real, const ElementType& type) {
   if (type.type_class() == TypeClass::kFloat) return real;
-  Expression number = Apply(CType::kFloat, "$0 == $0 ? $0 : 0", {real});
-  if (type.type_class() != TypeClass::kInteger) {
-    number = Apply(CType::kFloat, "rint($0 / $a) + $b", {number}, {ScaleOf(type), type.zero_point});
-  }
-  return Saturate(StorageOf(type.dtype), number);
+  const Expression number = Apply(CType::kFloat, "$0 == $0 ? $0 : 0", {real});
+  return IsWhole(type) ? Saturate(StorageOf(type.dtype), number) : Quantize(number, type);
 }
 
 Expression Compute(const Elementwise& op, std::vector<Expression> operands,
                    absl::Span<const ElementType> types) {
   const ElementwiseRow& row = *op.row;
   const ElementType& type = types[row.first_value()];
+  if (row.name == "add" && type.type_class() == TypeClass::kFloat) {
+    for (const int one : {0, 1}) {
+      if (Expression gate = GateOf(operands[one], operands[1 - one])) return gate;
+    }
+  }
   const bool whole = IsWhole(type);
   std::vector<Scalar> scalars;
   for (size_t i = 0; i < op.attributes.size() && !row.attributes[i].name.empty(); ++i) {

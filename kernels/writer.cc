@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
@@ -40,10 +41,12 @@ LanePattern ClassifyLanes(const IndexMap& map, const Traversal& traversal, bool 
   const Layout& along = (*axes)[traversal.axis];
   if (along.empty()) return {};
   const Digit& lowest = along.back();
-  const int64_t period = along.size() == 1 || lowest.size % traversal.width == 0 ? 0 : lowest.size;
+  const bool in_step = !traversal.anywhere && lowest.size % traversal.width == 0;
+  const int64_t period = along.size() == 1 || in_step ? 0 : lowest.size;
   if (lowest.stride == 0) return {"kSame", period};
   if (lowest.stride != 1) return {};
-  bool aligned = alignment_pays && period == 0 && map.start() % traversal.width == 0;
+  bool aligned =
+      alignment_pays && !traversal.anywhere && period == 0 && map.start() % traversal.width == 0;
   for (const Layout& layout : *axes) {
     for (const Digit& digit : layout) {
       aligned = aligned && (&digit == &lowest || digit.stride % traversal.width == 0);
@@ -64,6 +67,14 @@ void KernelWriter::Define(std::string_view name, const absl::AlphaNum& value) {
 }
 
 void KernelWriter::Include(std::string_view file) { body_.append(LibraryFile(file)); }
+
+// The assembler ignores the number if the kernel states its group's size.
+void KernelWriter::SpendRegisters(int count) {
+  if (!draft_.target.has_tensor_cores()) return;
+  SetCompilerOptions(absl::StrCat("-cl-nv-maxrregcount=", count));
+  body_ += "#undef KERNEL\n";
+  Define("KERNEL", "kernel void");
+}
 
 std::string KernelWriter::Field(std::string_view type, std::string_view name,
                                 absl::Span<const uint32_t> words) {
@@ -216,6 +227,10 @@ std::string KernelWriter::Statements(absl::Span<const Expression> roots, int wid
       value = absl::StrCat("result", result->index);
     } else {
       const auto& formula = std::get<Formula>(term->source);
+      if (absl::StrContains(formula.code, "math_") && math_widths_.insert(width).second) {
+        Define("SUFFIX", Suffix(width));
+        Include("math");
+      }
       std::vector<std::pair<std::string, std::string>> holes = {{"$W", Suffix(width)},
                                                                 {"$T", type}};
       for (size_t i = 0; i < formula.operands.size(); ++i) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "kernels/draft.h"
@@ -22,6 +23,7 @@ struct Traversal {
   Shape domain;
   int axis = 0;
   int width = 1;
+  bool anywhere = false;  // Or, if this is set, wherever they fit.
 };
 
 // Text appears in the order of the calls, after the prelude and the Context. Sizes and other
@@ -35,6 +37,9 @@ class KernelWriter {
   void DefineFlag(std::string_view name, bool value) { Define(name, value ? 1 : 0); }
   void Include(std::string_view file);
   void SetCompilerOptions(std::string options) { step_.launch.options = std::move(options); }
+  // NVIDIA's assembler saves registers by putting off loads, so that few are ever in flight. Given
+  // a number that each work-item may have, it starts them early.
+  void SpendRegisters(int count);
 
   // Each becomes the field `cx->arg.NAME`.
   void Unsigned(std::string_view name, int64_t value);
@@ -86,6 +91,7 @@ class KernelWriter {
   std::string body_;
   absl::flat_hash_map<BufferId, std::string> bases_;
   std::vector<KnownOffset> offsets_;
+  absl::flat_hash_set<int> math_widths_;  // For which math.cl is included.
   int names_ = 0;
 };
 

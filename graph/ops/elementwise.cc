@@ -43,15 +43,15 @@ constexpr auto kRows = std::to_array<ElementwiseRow>({
     {"ceil", 1, kFloats, "ceil($0)", HOST(std::ceil(a))},
     {"round", 1, kFloats, "rint($0)", HOST(std::nearbyint(a))},
     {"sqrt", 1, kFloats, "sqrt($0)", HOST(std::sqrt(a))},
-    {"exp", 1, kFloats, "exp($0)"},
+    {"exp", 1, kFloats, "math_exp$W($0)"},
     {"expm1", 1, kFloats, "expm1($0)"},
     {"log", 1, kFloats, "log($0)"},
     {"sin", 1, kFloats, "sin($0)"},
     {"cos", 1, kFloats, "cos($0)"},
-    {"erf", 1, kFloats, "erf($0)"},
-    {"sigmoid", 1, kFloats, "1 / (1 + exp(-$0))"},
-    {"softplus", 1, kFloats, "($0 > 0 ? $0 : 0) + log1p(exp(-fabs($0)))"},
-    {"tanh", 1, kFloats, "tanh($0)"},
+    {"erf", 1, kFloats, "math_erf$W($0)"},
+    {"sigmoid", 1, kFloats, "math_sigmoid$W($0)"},
+    {"softplus", 1, kFloats, "($0 > 0 ? $0 : 0) + log1p(math_exp$W(-fabs($0)))"},
+    {"tanh", 1, kFloats, "math_tanh$W($0)"},
 });
 // clang-format on
 

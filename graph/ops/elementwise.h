@@ -30,6 +30,7 @@ struct ElementwiseRow {
   Form form;
   // OpenCL C, valid for scalars and vectors alike: $0, $1... are the operands, $a and $b the
   // attributes, and $T their type. Floats and quantized values arrive as float, the rest as long.
+  // math_NAME$W is a function of kernels/cl/math.cl.
   std::string_view code;
   // The same on the host, for those that models compute shapes with.
   double (*on_host)(double, double, double) = nullptr;

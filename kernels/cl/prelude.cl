@@ -143,7 +143,27 @@ INLINE void store_16_bytes(global void* to, uint4 v) {
                    :
                    : "l"((ulong)to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
+// From the four or five words that hold them, in place of a load for each element.
+INLINE uint4 load_16_unaligned_bytes(global const void* from) {
+  const uint skipped = (size_t)from % 4;
+  global const uint* const words = (global const uint*)((global const uchar*)from - skipped);
+  uint word[5];
+  REPEAT(i, 5) word[i] = words[i < 4 || skipped > 0 ? i : 3];
+  LANES(uint, 4) bytes;
+  REPEAT(i, 4) {
+    uint joined;
+    __asm__("shf.r.wrap.b32 %0, %1, %2, %3;"
+            : "=r"(joined)
+            : "r"(word[i]), "r"(word[i + 1]), "r"(skipped * 8));
+    bytes.lane[i] = joined;
+  }
+  return bytes.all;
+}
 #else
+INLINE uint4 load_16_unaligned_bytes(global const void* from) {
+  typedef uint4 __attribute__((aligned(1))) Unaligned;
+  return *(global const Unaligned*)from;
+}
 INLINE uint4 load_16_bytes(global const void* from) { return *(global const uint4*)from; }
 INLINE void store_16_bytes(global void* to, uint4 v) { *(global uint4*)to = v; }
 #endif
@@ -159,6 +179,10 @@ INLINE void store_16_bytes(global void* to, uint4 v) { *(global uint4*)to = v; }
     }                                                                                    \
     if (pattern != kScattered && lanes == W && (regular)) {                              \
       if (pattern == kAligned) return *(global const VEC(T, W)*)(data + offset(cx, at)); \
+      if (GROUP_SIZE > 1 && sizeof(T) < 4 && sizeof(T) * W == 16) {                      \
+        const BYTES_16(T, W) value = {load_16_unaligned_bytes(data + offset(cx, at))};   \
+        return value.all;                                                                \
+      }                                                                                  \
       return *(global const Unaligned*)(data + offset(cx, at));                          \
     }                                                                                    \
     LANES(T, W) value = {(VEC(T, W))0};                                                  \

@@ -18,8 +18,8 @@
 
 KERNEL transpose(KERNEL_PARAMETERS) {
   ENTER(cx);
-  // One word more in each row spreads a column over the banks.
-  local Staged tile[TILE_ROWS][TILE_COLUMNS + CEIL_DIV(4, sizeof(Staged))];
+  // One word more in each column spreads a row over the banks.
+  local Staged tile[TILE_COLUMNS][TILE_ROWS + CEIL_DIV(4, sizeof(Staged))];
   FOR_GROUP_UNITS(unit, cx->arg.tiles) {
     uint matrix = unit;
     const uint left = take_digit(&matrix, cx->arg.column_tiles) * TILE_COLUMNS;
@@ -36,7 +36,7 @@ KERNEL transpose(KERNEL_PARAMETERS) {
       }
       const LANES(Staged, DOWN)
           value = {load_staged(cx, at, LANES_BEFORE(cx->arg.rows, at.y, DOWN))};
-      REPEAT(l, DOWN) tile[r + l][c] = value.lane[l];
+      REPEAT(l, DOWN) tile[c][r + l] = value.lane[l];
     }
 #if GROUP_SIZE > 1
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -47,7 +47,7 @@ KERNEL transpose(KERNEL_PARAMETERS) {
       const uint4 at = (uint4)(matrix, top + r, left + c, 0);
       if (at.y >= cx->arg.rows || at.z >= cx->arg.columns) continue;
       LANES(Staged, ACROSS) value;
-      REPEAT(l, ACROSS) value.lane[l] = tile[r][c + l];
+      REPEAT(l, ACROSS) value.lane[l] = tile[c + l][r];
       const int lanes = LANES_BEFORE(cx->arg.columns, at.z, ACROSS);
       finish(cx, at, lanes, fetch(cx, at, lanes), value.all);
     }

@@ -74,6 +74,7 @@ void LowerTransposing(const Epilogue& epilogue, const Shape& matrices, Draft& dr
   const int64_t tiles = matrices[0] * CeilDiv(rows, tile_rows) * CeilDiv(columns, tile_columns);
 
   KernelWriter writer(draft);
+  writer.SpendRegisters(48);
   writer.Define("Staged", NameOf(staged->type));
   writer.Define("TILE_ROWS", tile_rows);
   writer.Define("TILE_COLUMNS", tile_columns);
