@@ -1,5 +1,6 @@
 #include "kernels/lower/window.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/arithmetic.h"
@@ -17,6 +18,37 @@ class Pixels {
         planar_(layout == ImageLayout::kNchw),
         width_(VectorWidth(target, LoadsOf({x}), channels())) {}
 
+  // Arranges for window_block.cl, if that suits the window.
+  bool TakeBlocks(const Sliding& sliding, const Target& target, KernelWriter& writer) {
+    const int64_t taps = sliding.taps[0];
+    const int64_t stride = sliding.window.stride[0];
+    // A GPU's registers hold a block's taps and weights at four lanes.
+    const int width = target.is_cpu() ? width_ : std::min(width_, 4);
+    // Each window and stride is another program, so only the usual ones are taken.
+    if (taps < 2 || taps > 7 || stride > 2 || sliding.taps[1] != taps ||
+        sliding.window.stride[1] != stride || sliding.window.dilation != Window().dilation ||
+        channels() % width != 0) {
+      return false;
+    }
+    width_ = width;
+    all_channels_ = target.is_cpu();
+    if (target.is_cpu()) {  // Pixel by pixel suits the prefetcher, until arithmetic is the limit.
+      block_ = {1, taps > 3 ? 4 : 1};
+    } else if (taps > 3) {
+      block_ = {1, 8 / stride};
+    } else {  // In a plane, neighbouring work-items must keep to neighbouring pixels.
+      block_ = planar_ ? HeightWidth{8 / stride, 1} : HeightWidth{2, 4 / stride};
+    }
+    writer.SpendRegisters(128);
+    writer.Define("BLOCK_Y", block_[0]);
+    writer.Define("BLOCK_X", block_[1]);
+    writer.Define("TAPS", taps);
+    writer.Define("STRIDE", stride);
+    writer.Unsigned("last_y", result_.height - 1);
+    writer.Unsigned("last_x", result_.width - 1);
+    return true;
+  }
+
   // Each takes expressions over [batch, size, size, channels].
   void Loader(std::string_view name, const Expression& value, HeightWidth size,
               KernelWriter& writer) const {
@@ -26,19 +58,21 @@ class Pixels {
   void Launch(std::string_view kernel, const Epilogue& epilogue, absl::Span<const CType> results,
               int64_t taps, KernelWriter writer) const {
     const HeightWidth size = {result_.height, result_.width};
-    const int64_t channel_units = CeilDiv(channels(), width_);
-    const int64_t units = Product(Over(size).domain) / channels() * channel_units;
+    const int64_t channel_units = all_channels_ ? 1 : CeilDiv(channels(), width_);
+    const HeightWidth blocks = {CeilDiv(size[0], block_[0]), CeilDiv(size[1], block_[1])};
+    const int64_t units = Over(size).domain[0] * Product(blocks) * channel_units;
     writer.Stores(epilogue.Remapped(ToNhwc(size)), Over(size), results);
     writer.Define("WIDTH", width_);
     writer.DefineFlag("RAGGED_CHANNELS", channels() % width_ != 0);
     writer.Unsigned("units", units);
     writer.Unsigned("channels", channels());
     writer.Divisor("channel_units", channel_units);
-    writer.Divisor("out_height", size[0]);
-    writer.Divisor("out_width", size[1]);
+    writer.Divisor("out_height", blocks[0]);
+    writer.Divisor("out_width", blocks[1]);
     writer.Include("pixels");
-    std::move(writer).LaunchUnits(kernel, units, Product({taps, width_}),
-                                  absl::StrCat(width_, " lanes"));
+    std::move(writer).LaunchUnits(
+        kernel, units, Product({taps, Product(block_), CeilDiv(channels(), channel_units)}),
+        absl::StrCat(width_, " lanes"));
   }
 
  private:
@@ -57,6 +91,8 @@ class Pixels {
   Image result_;
   bool planar_;
   int width_;
+  bool all_channels_ = false;  // In one unit.
+  HeightWidth block_ = {1, 1};
 };
 
 // Defines where resize.cl samples one axis. For NEAREST, the rounding is part of `start`.
@@ -106,8 +142,9 @@ void LowerWindowFold(const Sliding& sliding, ImageLayout layout, const Monoid& m
                      Draft& draft) {
   const Image& image = sliding.image;
   const auto [height, width] = sliding.positions;
-  const Pixels pixels({image.batch, height, width, image.channels}, layout, x, draft.target);
-  KernelWriter writer(draft);
+  Pixels pixels({image.batch, height, width, image.channels}, layout, x, draft.target);
+  KernelWriter writer(draft, std::min(draft.target.group_size(), 128));
+  const bool blocks = pixels.TakeBlocks(sliding, draft.target, writer);
   writer.Define("Sum", NameOf(x->type));
   writer.DefineFlag("WEIGHTED", weights != nullptr);
   monoid.DefineIn(writer);
@@ -119,8 +156,8 @@ void LowerWindowFold(const Sliding& sliding, ImageLayout layout, const Monoid& m
                   Remap(weights, IndexMap::Broadcast({filter}, {image.batch, filter})),
                   sliding.taps, writer);
   }
-  pixels.Launch("window", epilogue, {x->type, CType::kFloat}, Product(sliding.taps),
-                std::move(writer));
+  pixels.Launch(blocks ? "window_block" : "window", epilogue, {x->type, CType::kFloat},
+                Product(sliding.taps), std::move(writer));
 }
 
 void Lower(const Pool2d& op, const Site& site, Draft& draft) {
