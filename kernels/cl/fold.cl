@@ -1,75 +1,95 @@
-// A function that folds a seat's elements with its team, and gives every member the result.
-// A kernel includes this file, after team.cl, once for each fold that it makes.
+// One way of combining values, and of combining those of a team's members. A kernel includes this
+// file, after team.cl, once for each fold that it makes.
 //
 // The host defines, and this file undefines:
-//   FOLD           The function's name.
-//   Total          The type of the running result.
-//   IDENTITY       Its value for no elements.
+//   FOLD           The prefix of the functions' names.
+//   Total          The type of the values.
+//   IDENTITY       The result for no values.
 //   COMBINE(a, b)  An associative and commutative operation, for scalars and vectors.
-//   ELEMENTS       A loader over (row, position), which takes an earlier fold's result, if any.
-//   WITH_POSITION  Whether to put the complement of its position in each element's low 32 bits.
 
-#if WITH_POSITION
-#define READ(position, lanes)                                        \
-  (ELEMENTS(cx, (uint4)(seat.row, position, 0, 0), lanes, earlier) | \
-   (long)(UINT_MAX - (position)) - IOTA(long, WIDTH) * (long)ALONG_ROW)
-#else
-#define READ(position, lanes) ELEMENTS(cx, (uint4)(seat.row, position, 0, 0), lanes, earlier)
+#define Totals VEC(Total, WIDTH)
+#define Result VEC(Total, RESULT_WIDTH)
+
+INLINE Totals VEC(FOLD, _start)(void) { return IDENTITY; }
+
+// Takes in `next`, but for its first `repeated` steps along the row.
+INLINE Totals VEC(FOLD, _step)(Totals total, Totals next, uint repeated) {
+  if (ALONG_ROW && (GROUP_SIZE > 1 ? OVERLAPPING : repeated > 0)) {
+    next = KEEP(Total, WIDTH, (Totals)IDENTITY, min(repeated, (uint)WIDTH), next);
+  } else if (repeated > 0) {
+    next = IDENTITY;
+  }
+  return COMBINE(total, next);
+}
+
+#if SHUFFLES
+INLINE Result VEC(FOLD, _warp)(Seat seat, Result total) {
+  for (uint gap = seat.spacing; gap < min(seat.spacing * seat.team, (uint)kWarp); gap *= 2) {
+    LANES(Total, RESULT_WIDTH) other = {total};
+    REPEAT(l, RESULT_WIDTH) {
+      union {
+        Total lane;
+        uint word[CEIL_DIV(sizeof(Total), 4)];
+      } bits = {other.lane[l]};
+      bits.word[0] = exchange(bits.word[0], gap);
+      if (sizeof(Total) == 8)
+        bits.word[sizeof bits / 8] = exchange(bits.word[sizeof bits / 8], gap);
+      other.lane[l] = bits.lane;
+    }
+    total = COMBINE(total, other.all);
+  }
+  return total;
+}
 #endif
 
-INLINE VEC(Total, RESULT_WIDTH)
-    FOLD(const Context* cx, Seat seat, local VEC(Total, RESULT_WIDTH) * board,
-         VEC(float, WIDTH) earlier) {
-  // Several running results keep several loads in flight, and shorten each chain of roundings.
-  enum { kChains = 4 };
-  VEC(Total, WIDTH) chain[kChains];
-  REPEAT(i, kChains) chain[i] = IDENTITY;
-  const uint stride = seat.team * kStep;
-  uint position = seat.begin;
-  for (; position + (kChains - 1) * stride + kStep <= seat.end; position += kChains * stride) {
-    VEC(Total, WIDTH) next[kChains];
-    const int lanes = ALONG_ROW ? WIDTH : result_lanes(seat);
-    REPEAT(i, kChains) next[i] = READ(position + i * stride, lanes);
-    REPEAT(i, kChains) chain[i] = COMBINE(chain[i], next[i]);
-  }
-  NO_UNROLL for (; position < seat.end; position += stride) {
-    const int lanes = lanes_at(seat, position);
-    VEC(Total, WIDTH) next = READ(position, lanes);
-    if (ALONG_ROW) next = KEEP(Total, WIDTH, next, lanes, IDENTITY);
-    chain[0] = COMBINE(chain[0], next);
-  }
-  REPEAT(i, 2) chain[i] = COMBINE(chain[i], chain[i + 2]);
-  LANES(Total, WIDTH) mine = {COMBINE(chain[0], chain[1])};
-
+// Gives every member the fold of all that they hold. The whole work-group must call it.
+INLINE Result VEC(FOLD, _team)(Seat seat, local Result* board, Totals held) {
 #if ALONG_ROW
-  UNROLL for (int gap = WIDTH / 2; gap > 0; gap /= 2) {
-    REPEAT(l, WIDTH / 2) if (l < gap) mine.lane[l] = COMBINE(mine.lane[l], mine.lane[l + gap]);
+  LANES(Total, WIDTH) mine = {held};
+  UNROLL for (int l = WIDTH - 1; l > 0; --l) {  // As a tree, in which l's parent lacks its top bit.
+    const int parent = l - (l >= 8 ? 8 : l >= 4 ? 4 : l >= 2 ? 2 : 1);
+    mine.lane[parent] = COMBINE(mine.lane[parent], mine.lane[l]);
   }
   Total total = mine.lane[0];
 #else
-  VEC(Total, WIDTH) total = mine.all;
+  Result total = held;
 #endif
 
 #if GROUP_SIZE > 1
-  const uint item = get_local_id(0);
+  const uint item = get_local_id(0), leader = item - seat.member * seat.spacing;
+#endif
+#if SHUFFLES
+  total = VEC(FOLD, _warp)(seat, total);
+  if (seat.team > 1 && seat.spacing * seat.team > kWarp) {
+    // The members in one warp share out the results of the team's warps, and exchange again.
+    const uint together = max(kWarp / seat.spacing, 1u), mine = seat.member & (together - 1);
+    board[item] = total;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    total = IDENTITY;
+    for (uint member = mine * together + mine; member < seat.team; member += together * together) {
+      const Result other = board[leader + member * seat.spacing];
+      total = COMBINE(total, other);
+    }
+    total = VEC(FOLD, _warp)(seat, total);
+  }
+#elif GROUP_SIZE > 1
   board[item] = total;
-  for (uint gap = (1 << cx->arg.team_shift) / 2; gap > 0; gap /= 2) {
+  for (uint gap = seat.team / 2; gap > 0; gap /= 2) {
     barrier(CLK_LOCAL_MEM_FENCE);
     if (seat.member < gap) {
-      const VEC(Total, RESULT_WIDTH) other = board[item + gap * seat.spacing];
+      const Result other = board[item + gap * seat.spacing];
       board[item] = total = COMBINE(total, other);
     }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  total = board[item - seat.member * seat.spacing];
+  total = board[leader];
 #endif
   return total;
 }
 
-#undef READ
+#undef Totals
+#undef Result
 #undef FOLD
 #undef Total
 #undef IDENTITY
 #undef COMBINE
-#undef ELEMENTS
-#undef WITH_POSITION

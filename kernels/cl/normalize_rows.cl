@@ -1,20 +1,58 @@
-// Folds each row twice and then rewrites it with both results, as softmax does with its maximum and
-// its sum. The second and third sweeps find the row in cache.
+// Softmax and layer normalization, as normalization.cc states them. A team reads its row once, and
+// holds it: in registers on a GPU, and in cache on a CPU.
 //
-// The host includes team.cl and fold.cl, as `first_fold` and `second_fold` of float, and defines
-// the epilogue over (row, position). Rows are not cut into pieces.
+// The host includes team.cl, and fold.cl as `centre` and `sum`. It defines HELD, the most vectors
+// of one work-item; CENTRED and BY_MEAN; load_x and the epilogue over (row, position); and
+// deviation, term and factor. With PIECES, the epilogue is over (row, piece) instead, and gets each
+// piece's centre, sum and length.
+
+typedef VEC(float, WIDTH) Vector;
+
+#define POSITION(i) (seat.begin + i * seat.team * kStep)
+#define INSIDE(i) (POSITION(i) < seat.end)
+#define AT(i) (uint4)(seat.row, start_for(seat, POSITION(i)), 0, 0)
+#define REPEATED(i) (POSITION(i) - start_for(seat, POSITION(i)))
+#if GROUP_SIZE > 1
+#define FOR_HELD(i) REPEAT(i, HELD)
+#else
+#define FOR_HELD(i) NO_UNROLL for (uint i = 0; INSIDE(i); ++i)
+#endif
 
 KERNEL normalize_rows(KERNEL_PARAMETERS) {
   ENTER(cx);
   local VEC(float, RESULT_WIDTH) boards[2][GROUP_SIZE];
   FOR_GROUP_UNITS(block, cx->arg.blocks) {
     const Seat seat = take_seat(cx, block);
-    const VEC(float, WIDTH) first = first_fold(cx, seat, boards[0], 0);
-    const VEC(float, WIDTH) second = second_fold(cx, seat, boards[1], first);
-    for (uint position = seat.begin; position < seat.end; position += seat.team * kStep) {
-      const uint4 at = (uint4)(seat.row, position, 0, 0);
-      const int lanes = lanes_at(seat, position);
-      finish(cx, at, lanes, fetch(cx, at, lanes), first, second);
+    const int lanes = element_lanes(seat);
+    const uint4 nowhere = 0;
+    const float length = min(cx->arg.piece, cx->arg.length - seat.piece * cx->arg.piece);
+    Vector held[HELD], mine = centre_start();
+    if (INSIDE(0)) {
+      FOR_HELD(i) {
+        held[i] = load_x(cx, AT(i), lanes);
+        mine = centre_step(mine, held[i], REPEATED(i));
+      }
     }
+    VEC(float, RESULT_WIDTH) centre = CENTRED ? centre_team(seat, boards[0], mine) : 0;
+    if (BY_MEAN) centre /= length;
+
+    mine = sum_start();
+    if (INSIDE(0)) {
+      FOR_HELD(i) {
+        held[i] = deviation(cx, nowhere, WIDTH, held[i] - centre);
+        mine = sum_step(mine, term(cx, nowhere, WIDTH, held[i]), REPEATED(i));
+      }
+    }
+    const VEC(float, RESULT_WIDTH) sum = sum_team(seat, boards[1], mine);
+
+#if PIECES
+    if (seat.member == 0 && seat.rows > 0) {
+      const uint4 at = (uint4)(seat.row, seat.piece, 0, 0);
+      finish(cx, at, result_lanes(seat), fetch(cx, at, result_lanes(seat)), centre, sum, length);
+    }
+#else
+    const Vector common = factor(cx, nowhere, RESULT_WIDTH, sum);
+    FOR_HELD(i) if (INSIDE(i)) finish(cx, AT(i), lanes, fetch(cx, AT(i), lanes), held[i], common);
+#endif
   }
 }

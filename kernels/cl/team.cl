@@ -5,8 +5,12 @@
 // of two, folds a unit together; neighbouring work-items read neighbouring memory either way.
 // Long rows are cut into pieces of `piece` elements, which a later launch folds in turn.
 //
-// The host defines ALONG_ROW, WIDTH, RAGGED_ROWS (WIDTH does not divide the rows), and the
-// arguments rows, length, piece, team_shift, row_blocks and blocks.
+// A branch around a load, or a ragged vector, would hold up the loads after it. So a vector that
+// does not fit starts early instead, and repeats some elements or, across rows, some results. Only
+// a CPU has ragged vectors, across rows. On a GPU, OVERLAPPING says that WIDTH divides unevenly.
+//
+// The host defines ALONG_ROW, WIDTH, OVERLAPPING, and the arguments rows, length, piece,
+// team_shift, row_blocks and blocks.
 
 #if ALONG_ROW
 #define RESULT_WIDTH 1
@@ -14,6 +18,21 @@
 #define RESULT_WIDTH WIDTH
 #endif
 enum { kStep = WIDTH / RESULT_WIDTH };  // How far one vector reaches along a row.
+
+// The work-items of one of NVIDIA's warps can exchange registers, and need no barrier.
+#if defined(__NV_CL_C_VERSION) && GROUP_SIZE > 1
+#define SHUFFLES 1
+enum { kWarp = 32 };
+
+// The word of the work-item whose number differs from this one's in the bit `gap`.
+INLINE uint exchange(uint word, uint gap) {
+  uint other;
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(word), "r"(gap));
+  return other;
+}
+#else
+#define SHUFFLES 0
+#endif
 
 typedef struct {
   uint row;
@@ -37,15 +56,19 @@ INLINE Seat take_seat(const Context* cx, uint block) {
   const uint unit = ALONG_ROW ? item >> shift : item & (teams - 1);
   seat.row = (take_digit(&block, cx->arg.row_blocks) * teams + unit) * RESULT_WIDTH;
   seat.rows = seat.row < cx->arg.rows ? min((uint)RESULT_WIDTH, cx->arg.rows - seat.row) : 0;
+  if (OVERLAPPING && !ALONG_ROW) seat.row = min(seat.row, cx->arg.rows - WIDTH);
   seat.piece = block;
   seat.begin = block * cx->arg.piece + seat.member * kStep;
   seat.end = seat.rows > 0 ? min(cx->arg.length, (block + 1) * cx->arg.piece) : 0;
   return seat;
 }
 
-INLINE int result_lanes(Seat seat) { return RAGGED_ROWS ? seat.rows : RESULT_WIDTH; }
-
-// The lanes of the vector at `position`, which is before the seat's end.
-INLINE int lanes_at(Seat seat, uint position) {
-  return ALONG_ROW ? min((uint)WIDTH, seat.end - position) : result_lanes(seat);
+INLINE int result_lanes(Seat seat) {
+  return GROUP_SIZE == 1 && !ALONG_ROW ? seat.rows : RESULT_WIDTH;
 }
+
+INLINE int element_lanes(Seat seat) { return ALONG_ROW ? WIDTH : result_lanes(seat); }
+
+// Where to read the vector for `position`. At the seat's end or past it that is earlier, and a fold
+// leaves out the `position - start` steps that are repeated.
+INLINE uint start_for(Seat seat, uint position) { return min(position, seat.end - kStep); }

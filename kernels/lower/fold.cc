@@ -3,140 +3,85 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/lower/lower.h"
+#include "kernels/lower/teams.h"
 
 namespace fuseline {
 namespace {
 
-// The choices that team.cl describes.
-struct Teams {
-  Rows rows;
-  bool along_row = true;
-  int width = 1;
-  int shift = 0;  // A team has 2^shift work-items.
-  int64_t piece = 1;
+// Bounds the length of each chain of roundings.
+constexpr int64_t kMostSteps = 2048;
 
-  int result_width() const { return along_row ? 1 : width; }
-  int64_t units() const { return CeilDiv(rows.count, result_width()); }
-  int64_t stride() const { return int64_t{width / result_width()} << shift; }
-  int64_t steps() const { return CeilDiv(rows.length, stride()); }  // Of one work-item, uncut.
-  int64_t pieces() const { return std::max<int64_t>(1, CeilDiv(rows.length, piece)); }
-  int64_t row_blocks(const Target& t) const { return CeilDiv(units(), t.group_size() >> shift); }
-  Traversal traversal() const { return {{rows.count, rows.length}, along_row ? 1 : 0, width}; }
-};
+// At this many registers, a multiprocessor holds this many work-items.
+constexpr int kRegisters = 64;
+constexpr int64_t kResident = 1024;
 
-// The load that touches the most memory, which the others must suit.
-Access Heaviest(const std::vector<Access>& loads) {
-  if (loads.empty()) return {0, CType::kFloat, {}};  // Any order suits arithmetic on scalars.
-  return *std::ranges::max_element(loads, {}, [](const Access& load) {
-    double share = BytesOf(load.storage);
-    for (const IndexStep& step : load.map.steps()) {
-      for (const Digit& digit : step.digits) share /= digit.stride == 0 ? digit.size : 1;
-    }
-    return share;
-  });
+// Running results for a strip of this many vectors take half of a first-level cache.
+constexpr int kStrip = 256;
+
+// A multiprocessor needs tens of kilobytes on their way to keep its share of memory busy.
+int LoadsInFlight(const Target& target, const Teams& teams) {
+  if (target.is_cpu()) return teams.along_row ? 1 : 4;
+  return teams.width == 1 ? 8 : 4;
 }
 
-// Lanes go where memory is contiguous. Returns how far it is.
-int64_t ChooseDirection(const Access& load, Teams& teams) {
-  const auto axes = load.map.Split({teams.rows.count, teams.rows.length});
-  const auto run = [&](int axis) {
-    return axes && !(*axes)[axis].empty() && (*axes)[axis].back().stride == 1
-               ? (*axes)[axis].back().size
-               : 0;
-  };
-  teams.along_row = run(0) == 0;
-  return std::max(run(0), run(1));
-}
-
-void ChooseForGpu(const Target& target, Teams& teams) {
-  const int64_t full = int64_t{target.compute_units} * 1024;  // Work-items that hide latency.
-  // Across rows, eight neighbours must stay in step to read whole cache lines.
-  const int64_t least_teams = teams.along_row ? 1 : std::min<int64_t>(8, teams.units());
-  const auto can_grow = [&] {
-    return (target.group_size() >> (teams.shift + 1)) >= least_teams && teams.steps() > 1;
-  };
-  // Along a row, larger teams read longer runs; eight steps each still pay for their barriers.
-  while (can_grow() &&
-         ((teams.along_row && teams.steps() >= 16) || (teams.units() << teams.shift) < full)) {
-    ++teams.shift;
-  }
-}
-
-int64_t CountPieces(const Target& target, const Teams& teams, int64_t run) {
-  // Bounds the length of each chain of roundings, and gives a CPU's cores a share each.
-  constexpr int64_t kMostSteps = 4096;
+void ArrangeForCpu(const Target& target, Teams& teams) {
   int64_t pieces = CeilDiv(teams.steps(), kMostSteps);
-  if (target.is_cpu()) {
-    // A walk down a column defeats the prefetcher, which can follow this many rows at once.
-    constexpr int64_t kStreams = 32;
-    const bool past_cache = teams.rows.count * teams.rows.length > (1 << 20);
-    if (!teams.along_row && past_cache && run >= 256 && teams.steps() > 2 * kStreams) {
-      pieces = CeilDiv(teams.steps(), kStreams);
+  if (!teams.along_row) {
+    // Each core should have a few units: by pieces where rows are long, and else by strips.
+    const int64_t wanted = int64_t{4} * target.compute_units;
+    const int64_t strips = CeilDiv(teams.units(), kStrip);
+    if (teams.rows.count * teams.rows.length > (1 << 18)) {
+      pieces = std::max(pieces, std::min(wanted / strips, teams.steps() / 128));
     }
-  } else if (const int64_t blocks = teams.row_blocks(target);
-             blocks < 4 * int64_t{target.compute_units} && teams.steps() > 32) {
-    // Below 32 steps, a second launch costs more than idle multiprocessors do.
-    pieces =
-        std::max(pieces, std::min(8 * int64_t{target.compute_units} / blocks, teams.steps() / 8));
+    const int64_t even =
+        CeilDiv(teams.units(), std::max(strips, wanted / std::max<int64_t>(pieces, 1)));
+    teams.per_group = static_cast<int>(std::max(even, std::min<int64_t>(teams.units(), 16)));
   }
-  return std::max<int64_t>(pieces, 1);
+  if (pieces > 1) teams.CutAfter(CeilDiv(teams.steps(), pieces));
 }
 
-Teams ChooseTeams(const Target& target, const Expression& elements, Rows rows) {
-  const std::vector<Access> loads = LoadsOf({elements});
-  Teams teams = {rows};
-  const int64_t run = ChooseDirection(Heaviest(loads), teams);
-  teams.width = VectorWidth(target, {Heaviest(loads)}, run);
-  // Four chains of results and of loads must fit the registers.
-  teams.width = std::min(teams.width, (target.is_cpu() ? 64 : 32) / BytesOf(elements->type));
-  if (!target.is_cpu()) ChooseForGpu(target, teams);
-  teams.piece = std::max<int64_t>(1, CeilDiv(teams.steps(), CountPieces(target, teams, run))) *
-                teams.stride();
+// Teams in groups of up to `largest`, whose neighbours read at least `bytes` together.
+Teams Grown(Teams teams, const Target& target, int largest, int bytes) {
+  const int64_t resident = target.compute_units * kResident;
+  const int neighbours = teams.NeighboursFor(bytes);
+  const int64_t round = LoadsInFlight(target, teams);
+  for (; 2 * teams.size * neighbours <= largest && teams.steps() > 1; teams.size *= 2) {
+    const bool idle = 2 * teams.units() * teams.size <= resident;
+    // Larger teams read longer runs and end more evenly. A few rounds pay for their exchange.
+    const bool short_reads = teams.along_row && teams.size * teams.vector_bytes() < bytes;
+    const bool busy = teams.steps() > (short_reads ? 1 : 3) * round;
+    if (!idle && !(busy && 2 * teams.size * neighbours <= target.group_size())) break;
+  }
+  teams.per_group = std::max(neighbours, target.group_size() / teams.size);
   return teams;
 }
 
-void DefineTeams(const Teams& teams, const Target& target, KernelWriter& writer) {
-  writer.DefineFlag("ALONG_ROW", teams.along_row);
-  writer.Define("WIDTH", teams.width);
-  writer.DefineFlag("RAGGED_ROWS",
-                    !teams.along_row && (target.is_cpu() || teams.rows.count % teams.width != 0));
-  writer.Unsigned("rows", teams.rows.count);
-  writer.Unsigned("length", teams.rows.length);
-  writer.Unsigned("piece", teams.piece);
-  writer.Unsigned("team_shift", teams.shift);
-  writer.Divisor("row_blocks", teams.row_blocks(target));
-  writer.Unsigned("blocks", teams.row_blocks(target) * teams.pieces());
-  writer.Include("team");
-}
-
-void DefineFold(std::string_view name, const Fold& fold, const Teams& teams, KernelWriter& writer) {
-  const std::string loader = absl::StrCat(name, "_elements");
-  writer.Loader(loader, fold.elements, teams.traversal(), {CType::kFloat});
-  writer.Define("FOLD", name);
-  writer.Define("ELEMENTS", loader);
-  writer.Define("Total", NameOf(fold.elements->type));
-  writer.DefineFlag("WITH_POSITION", fold.monoid.with_position);
-  fold.monoid.DefineIn(writer);
-  writer.Include("fold");
-}
-
-void LaunchTeams(std::string_view kernel, const Teams& teams, const Target& target,
-                 KernelWriter writer) {
-  const std::string detail =
-      absl::StrCat(teams.width, " lanes ", teams.along_row ? "along" : "across", " rows, teams of ",
-                   1 << teams.shift, teams.pieces() > 1 ? ", first pass" : "");
-  std::move(writer).LaunchUnits(kernel, teams.row_blocks(target) * teams.pieces(),
-                                teams.piece * teams.result_width(), detail,
-                                /*unit_per_group=*/true);
-}
-
-// Runs a fold into a new buffer, and returns its value over (rows, length).
-Expression FoldAside(const Fold& fold, Rows rows, Draft& draft) {
-  const BufferId buffer = draft.AddBuffer(rows.count * BytesOf(CType::kFloat));
-  LowerFold(fold, rows, {{{buffer, CType::kFloat, {}}}, {FromLoop(CType::kFloat)}}, draft);
-  return Load(buffer, CType::kFloat,
-              IndexMap::Broadcast({rows.count, 1}, {rows.count, rows.length}));
+void ArrangeForGpu(const Target& target, CType type, Teams& teams) {
+  // Across rows, unaligned vectors pay only in a long stream, and only if none straddles two runs.
+  const bool stream = teams.run == teams.rows.count && teams.run * teams.rows.length > (1 << 22);
+  if (!teams.along_row && teams.run % teams.width != 0 && !stream) teams.width = 1;
+  teams.OverlapIfRagged();
+  // The results of a work-group meet in local memory.
+  const int largest =
+      std::min(LargestGroup(target), (32 << 10) / (teams.result_width() * BytesOf(type)));
+  // A second launch costs as much as several rounds of loads, so one alone is worth larger groups
+  // and, if it is soon over, reads as short as a sector.
+  for (const int bytes : {128, 64, 32}) {
+    const Teams whole = Grown(teams, target, largest, bytes);
+    const int64_t blocks = whole.row_blocks();
+    const bool fills = 4 * blocks >= 3 * int64_t{target.compute_units};
+    const bool even = 4 * blocks >= 3 * RoundUp(blocks, target.compute_units);
+    const bool brief = whole.steps() <= 6 * int64_t{LoadsInFlight(target, teams)};
+    if (brief ? fills || bytes == 32 : even && bytes == 128 && whole.steps() <= kMostSteps) {
+      teams = whole;
+      return;
+    }
+  }
+  teams = Grown(teams, target, target.group_size(), teams.overlapping ? 256 : 128);
+  const int64_t pieces =
+      target.compute_units * kResident / (teams.row_blocks() * teams.group_size());
+  const int64_t steps = CeilDiv(teams.steps(), std::max<int64_t>(pieces, 1));
+  teams.CutAfter(std::min(RoundUp(steps, LoadsInFlight(target, teams)), kMostSteps));
 }
 
 }  // namespace
@@ -146,50 +91,53 @@ void Monoid::DefineIn(KernelWriter& writer) const {
   writer.Define("COMBINE(a, b)", absl::StrCat("(", combine, ")"));
 }
 
-void LowerFold(const Fold& fold, Rows rows, const Epilogue& epilogue, Draft& draft) {
-  const CType type = fold.elements->type;
-  for (Fold pass = fold;;) {
-    const Teams teams = ChooseTeams(draft.target, pass.elements, rows);
-    const int64_t pieces = teams.pieces();
-    Epilogue stores = epilogue;
-    if (pieces > 1) {  // The results lie as the elements did, so the next pass reads them alike.
-      const Access partial = {
-          draft.AddBuffer(rows.count * pieces * BytesOf(type)), type,
-          teams.along_row ? IndexMap() : IndexMap::Permute({pieces, rows.count}, {1, 0})};
-      stores = {{partial}, {FromLoop(type)}};
+std::pair<Rows, IndexMap> AsRows(const Shape& shape, AxisSet reduced) {
+  Rows rows = {1, 1};
+  Shape order;
+  for (const bool inner : {false, true}) {
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (reduced[axis] != inner) continue;
+      order.push_back(static_cast<int64_t>(axis));
+      (inner ? rows.length : rows.count) *= shape[axis];
     }
-    KernelWriter writer(draft);
-    writer.Define("Sum", NameOf(type));
-    DefineTeams(teams, draft.target, writer);
-    DefineFold("fold", pass, teams, writer);
-    writer.Stores(stores, {{rows.count, pieces}, 0, teams.result_width()}, {type});
-    LaunchTeams("reduce", teams, draft.target, std::move(writer));
-    if (pieces == 1) return;
-    pass.monoid.with_position = false;
-    pass.elements = Load(stores.stores[0].buffer, type, stores.stores[0].map);
-    rows.length = pieces;
   }
+  return {rows, IndexMap::Permute(shape, order)};
 }
 
-void LowerNormalization(const Fold& first, const Fold& second, Rows rows, const Epilogue& epilogue,
-                        Draft& draft) {
-  const Teams teams = ChooseTeams(draft.target, first.elements, rows);
-  if (teams.pieces() > 1) {  // No team sees a whole row, so each sweep is a launch.
-    const Expression earlier = FoldAside(first, rows, draft);
-    const Expression elements = Epilogue{{}, {second.elements}}.Given({earlier}).values[0];
-    const Expression later = FoldAside({second.monoid, elements}, rows, draft);
-    const IndexMap as_in_memory =
-        teams.along_row ? IndexMap() : IndexMap::Permute({rows.count, rows.length}, {1, 0});
-    LowerElementwise(epilogue.Given({earlier, later}).Remapped(as_in_memory),
-                     rows.count * rows.length, draft);
-    return;
+void LowerFold(const Fold& fold, Rows rows, const Epilogue& epilogue, Draft& draft) {
+  const Target& target = draft.target;
+  const CType type = fold.elements->type;
+  for (Fold pass = fold;;) {
+    Teams teams(target, pass.elements, rows);
+    if (target.is_cpu()) {
+      ArrangeForCpu(target, teams);
+    } else {
+      ArrangeForGpu(target, type, teams);
+    }
+    Epilogue stores = epilogue;
+    if (teams.pieces() > 1) stores = {{teams.AddPartials(type, draft)}, {FromLoop(type)}};
+
+    KernelWriter writer(draft, target.is_cpu() ? 1 : teams.group_size());
+    writer.SpendRegisters(kRegisters);
+    teams.DefineIn(writer);
+    DefineFold("fold", pass.monoid, type, writer);
+    writer.Define("Sum", NameOf(type));
+    writer.Define("POSITIONS", pass.monoid.positions);
+    writer.Define("IN_FLIGHT", LoadsInFlight(target, teams));
+    writer.Loader("load_elements", pass.elements, teams.elements());
+    writer.Include("elements");
+    writer.Stores(stores, teams.results(), {type});
+    const bool strips = target.is_cpu() && !teams.along_row;
+    if (strips) {
+      writer.Define("STRIP", kStrip);
+      writer.Unsigned("strip", int64_t{teams.per_group} * teams.width);
+    }
+    teams.Launch(strips ? "reduce_strips" : "reduce", std::move(writer));
+    if (teams.pieces() == 1) return;
+    pass.monoid.positions = 0;
+    pass.elements = Load(stores.stores[0].buffer, type, stores.stores[0].map);
+    rows.length = teams.pieces();
   }
-  KernelWriter writer(draft);
-  DefineTeams(teams, draft.target, writer);
-  DefineFold("first_fold", first, teams, writer);
-  DefineFold("second_fold", second, teams, writer);
-  writer.Stores(epilogue, teams.traversal(), {CType::kFloat, CType::kFloat});
-  LaunchTeams("normalize_rows", teams, draft.target, std::move(writer));
 }
 
 }  // namespace fuseline

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "graph/ops/reduction.h"
 #include "kernels/draft.h"
 #include "kernels/expression.h"
 #include "kernels/writer.h"
@@ -17,7 +19,7 @@ namespace fuseline {
 struct Monoid {
   std::string identity;
   std::string_view combine;
-  bool with_position = false;  // See fold.cl.
+  uint32_t positions = 0;  // See elements.cl.
 
   static Monoid Sum() { return {"0", "a + b"}; }
   // These keep a NaN, which fmax and fmin would drop.
@@ -38,12 +40,10 @@ struct Rows {
   int64_t length;
 };
 
+// A tensor as a matrix whose rows each hold the elements of one reduction.
+std::pair<Rows, IndexMap> AsRows(const Shape& shape, AxisSet reduced);
+
 // The epilogue is over the rows, and gets each one's fold as the loop's result 0.
 void LowerFold(const Fold& fold, Rows rows, const Epilogue& epilogue, Draft& draft);
-
-// Two folds of float, of which the second may use the first as the loop's result 0. The epilogue is
-// over (rows, length), and gets both.
-void LowerNormalization(const Fold& first, const Fold& second, Rows rows, const Epilogue& epilogue,
-                        Draft& draft);
 
 }  // namespace fuseline

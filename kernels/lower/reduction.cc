@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/substitute.h"
 #include "kernels/arithmetic.h"
 #include "kernels/lower/fold.h"
 #include "kernels/lower/lower.h"
@@ -18,20 +19,6 @@ struct Recipe {
   Fold fold;
   Expression result;  // From the loop's result 0.
 };
-
-// A tensor as a matrix whose rows each hold the elements of one reduction.
-std::pair<Rows, IndexMap> AsRows(const Shape& shape, AxisSet reduced) {
-  Rows rows = {1, 1};
-  Shape order;
-  for (const bool inner : {false, true}) {
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (reduced[axis] != inner) continue;
-      order.push_back(static_cast<int64_t>(axis));
-      (inner ? rows.length : rows.count) *= shape[axis];
-    }
-  }
-  return {rows, IndexMap::Permute(shape, order)};
-}
 
 // Sums, means, products and sums of squares, in the type of `x`.
 Recipe Accumulate(Kind kind, const Expression& x) {
@@ -49,20 +36,30 @@ CType ExactSum(double largest, int64_t length) {
   return largest * static_cast<double>(length) <= INT32_MAX ? kInt : kLong;
 }
 
-// The maximum of 64-bit keys: above, an integer that sorts as the element does, with NaN highest;
-// below, the complement of its position, so that the first of equals wins.
-Recipe FindPosition(Kind kind, const Expression& x) {
+// The maximum of keys: above, an integer that sorts as the element does, with NaN highest; below,
+// the complement of its position, so that the first of equals wins. 32 bits hold both if they can.
+Recipe FindPosition(Kind kind, const Expression& x, const ElementType& type, int64_t length) {
   const bool smallest = kind == Kind::kArgMin;
+  const int spare_bits = 31 - 8 * Traits(type.dtype).bytes;
   Expression rank;
   if (x->type == kFloat) {  // Adding to zero makes -0 and 0 equal.
-    const Expression bits = Apply(kInt, smallest ? "as_int$W(0 - $0)" : "as_int$W(0 + $0)", {x});
-    rank = Apply(kInt, "$0 != $0 ? INT_MAX : $1 < 0 ? $1 ^ INT_MAX : $1", {x, bits});
+    const Expression number = Apply(kFloat, smallest ? "0 - $0" : "0 + $0", {x});
+    const bool half = type.dtype == DType::kF16;
+    const Expression bits =
+        Apply(kInt, half ? "convert_int$W(as_short$W(narrow$W($0)))" : "as_int$W($0)", {number});
+    rank = Apply(
+        kInt,
+        absl::Substitute("$$0 != $$0 ? $0 : $$1 ^ ($$1 >> 31 & $0)", half ? "SHRT_MAX" : "INT_MAX"),
+        {x, bits});
   } else {
     rank = Apply(kInt, smallest ? "~$0" : "$0", {Convert(kInt, x)});
   }
-  return {{{"LONG_MIN", "a > b ? a : b", /*with_position=*/true},
-           Apply(kLong, "$0 * 0x100000000", {Convert(kLong, rank)})},
-          Convert(kInt, Apply(kLong, "~$0 & INT_MAX", {FromLoop(kLong)}))};
+  const bool narrow = spare_bits > 0 && length <= int64_t{1} << spare_bits;
+  const CType key = narrow ? kInt : kLong;
+  const auto positions = static_cast<uint32_t>((int64_t{1} << (narrow ? spare_bits : 32)) - 1);
+  return {{{narrow ? "INT_MIN" : "LONG_MIN", "a > b ? a : b", positions},
+           Apply(key, absl::StrCat("$0 * ", int64_t{positions} + 1), {Convert(key, rank)})},
+          Convert(kInt, Apply(key, absl::StrCat("~$0 & ", positions), {FromLoop(key)}))};
 }
 
 Recipe Extreme(Kind kind, const Expression& x, const ElementType& type) {
@@ -100,7 +97,13 @@ Recipe QuantizedProduct(const Expression& x, const ElementType& type) {
 // Exact in integers, and in steps of the scale until the end.
 Recipe QuantizedSum(Kind kind, const Expression& x, const ElementType& type, int64_t length) {
   const CType sum = ExactSum(kind == Kind::kSumSquare ? 255 * 255 : 255, length);
-  Recipe recipe = Accumulate(kind, Apply(sum, "$0 - $a", {Convert(sum, x)}, {type.zero_point}));
+  const Expression code = Convert(sum, x);
+  Recipe recipe = Accumulate(kind, Apply(sum, "$0 - $a", {code}, {type.zero_point}));
+  if (kind != Kind::kSumSquare) {  // The zero points come off at the end, all at once.
+    recipe.fold.elements = code;
+    recipe.result = Apply(sum, "$0 - $a * $b", {recipe.result},
+                          {type.zero_point, static_cast<int32_t>(length)});
+  }
   Expression steps = Convert(kFloat, recipe.result);
   if (kind == Kind::kMean) steps = Over(steps, length);
   if (kind == Kind::kSumSquare) steps = Apply(kFloat, "$0 * $a", {steps}, {type.scale});
@@ -109,7 +112,7 @@ Recipe QuantizedSum(Kind kind, const Expression& x, const ElementType& type, int
 }
 
 Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type, int64_t length) {
-  if (op.finds_position()) return FindPosition(op.kind, x);
+  if (op.finds_position()) return FindPosition(op.kind, x, type, length);
   if (op.kind == Kind::kMin || op.kind == Kind::kMax) return Extreme(op.kind, x, type);
   if (type.type_class() == TypeClass::kQuantized) {
     return op.kind == Kind::kProd ? QuantizedProduct(x, type)
@@ -137,31 +140,6 @@ void Lower(const Reduce& op, const Site& site, Draft& draft) {
   const auto [rows, map] = AsRows(x.shape, op.ReducedAxes(x.rank()));
   const Recipe recipe = RecipeFor(op, Remap(site.operands[0], map), x.element, rows.length);
   LowerFold(recipe.fold, rows, site.epilogue.Given({recipe.result}), draft);
-}
-
-void Lower(const Softmax& op, const Site& site, Draft& draft) {
-  const auto [rows, map] = AsRows(site.result.shape, op.ReducedAxes(site.result.rank()));
-  // With beta's sign in x and its size applied after the subtraction, nothing can overflow.
-  const Expression x = Apply(kFloat, op.beta < 0 ? "-$0" : "$0", {Remap(site.operands[0], map)});
-  const Expression shifted =
-      Apply(kFloat, "($0 - $1) * $a", {x, FromLoop(kFloat, 0)}, {std::abs(op.beta)});
-  const Expression power = Apply(kFloat, "exp($0)", {shifted});
-  const Expression result = op.log ? Apply(kFloat, "$0 - log($1)", {shifted, FromLoop(kFloat, 1)})
-                                   : Apply(kFloat, "$0 * (1 / $1)", {power, FromLoop(kFloat, 1)});
-  LowerNormalization({Monoid::FloatMax(), x}, {Monoid::Sum(), power}, rows,
-                     site.epilogue.Remapped(map).Given({result}), draft);
-}
-
-// The variance comes from centred values, so a large mean costs it no accuracy.
-void Lower(const Normalize& op, const Site& site, Draft& draft) {
-  const Rows rows = AsRows(site.result.shape, op.ReducedAxes(site.result.rank())).first;
-  const Expression& x = site.operands[0];
-  const Expression centered =
-      op.centered ? Apply(kFloat, "$0 - $1", {x, Over(FromLoop(kFloat, 0), rows.length)}) : x;
-  const Expression result = Apply(kFloat, "$0 * (1 / sqrt($1 + $a))",
-                                  {centered, Over(FromLoop(kFloat, 1), rows.length)}, {op.epsilon});
-  LowerNormalization({Monoid::Sum(), x}, {Monoid::Sum(), Apply(kFloat, "$0 * $0", {centered})},
-                     rows, site.epilogue.Given({result}), draft);
 }
 
 }  // namespace fuseline

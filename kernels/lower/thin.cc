@@ -16,7 +16,10 @@ bool IsThin(const MatrixProduct& p) {
 
 void LowerAsFold(const MatrixProduct& p, Draft& draft) {
   const CType sum = p.b.value->type;
-  const Matrices a = p.a.gather ? Pack(p.a, sum, 1, /*panels=*/false, draft) : p.a;
+  // Windows are read beside each row of B, so they are packed no wider than it is.
+  const CType stored =
+      sum == CType::kFloat && LoadsOf({p.a.value})[0].storage == CType::kHalf ? CType::kHalf : sum;
+  const Matrices a = p.a.gather ? Pack(p.a, stored, 1, /*panels=*/false, draft) : p.a;
   const Shape domain = {p.batch(), p.n(), p.m(), p.k()};
   const Expression products =
       Apply(sum, "$0 * $1",

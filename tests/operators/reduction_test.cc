@@ -75,6 +75,18 @@ TEST_P(Reductions, FewOutputsOfMillionsOfElementsAreAccurate) {
   ExpectReduces("MEAN", QAsymm8(0.1, 7), {1'500'000});
 }
 
+TEST_P(Reductions, ALargeMatrixOfOddWidthSumsDownItsColumns) {
+  ExpectReduces("SUM", kU8, {1025, 4099}, "axes: 0");
+}
+
+TEST_P(Reductions, PositionsAmongHalvesAreRightAtAnyLength) {
+  for (const int64_t length : {1 << 15, (1 << 15) + 1}) {
+    const v1::Tensor x = WithElement(random(kF16, {length}), length - 1, -kInf);
+    ExpectValues(Operation("reduce op: ARGMIN", {x}), {static_cast<double>(length - 1)});
+    ExpectValues(Operation("reduce op: ARGMIN", {WithElement(x, 77, kNaN)}), {77});
+  }
+}
+
 TEST_P(Reductions, IntegerMeansTruncateAndDoNotWrap) {
   ExpectValues(Operation("reduce op: MEAN", {FromValues(kS32, {2}, {-3, -4})}), {-3});
   ExpectValues(Operation("reduce op: MEAN", {Filled(kS32, {3}, INT32_MAX)}), {INT32_MAX});
@@ -125,6 +137,20 @@ TEST_P(Softmaxes, WorkOnAnyAxis) {
 TEST_P(Softmaxes, AnyLengthWorks) {
   for (const int64_t length : {1, 2, 31, 32, 33, 255, 256, 257, 1023, 1024, 1025, 300'001}) {
     ExpectCorrect(Operation("softmax", {random(kF32, {3, length}, Range{-8, 8})}));
+  }
+}
+
+// A work-group holds 2^13 or 2^15 elements of a row on a GPU, and 2^16 on a CPU.
+TEST_P(Softmaxes, RowsMayBeTooLongToHold) {
+  for (const int64_t held : {1 << 13, 1 << 15, 1 << 16}) {
+    for (const int64_t length : {held, held + 4}) {
+      ExpectCorrect(Operation("softmax", {random(kF32, {2, length}, Range{-8, 8})}));
+    }
+  }
+  const v1::Tensor masked = WithElement(Filled(kF32, {2, 70'000}, -kInf), 69'999, 5);
+  ExpectCorrect(Operation("softmax", {WithElement(WithElement(masked, 70'001, kNaN), 139'000, 1)}));
+  for (const int64_t length : {512, 2052}) {
+    ExpectCorrect(Operation("softmax axis: 0 log: true", {random(kF32, {length, 512})}));
   }
 }
 

@@ -1,6 +1,7 @@
 """What ONNX's node tests leave out: old versions, other forms, fusion, batching and refusals."""
 
 import itertools
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -127,6 +128,26 @@ def test_einsum_is_numpys(serving, equation, shapes):
 )
 def test_other_forms_agree_with_onnxs_reference(serving, body, shape, weights):
     assert_as_reference(serving, body, normal(*shape), **weights)
+
+
+def test_exp_erf_and_gelu_are_accurate_over_their_whole_range(serving):
+    sizes = np.concatenate([np.geomspace(1e-30, 200, 2000), np.linspace(0, 5, 2000)])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    exact, erf = x.astype(np.float64), np.vectorize(math.erf)
+    with np.errstate(over="ignore", invalid="ignore"):
+        powers = np.exp(exact).astype(np.float32)
+        gates = 1 + erf(exact / 1.5)
+    gate = "q = Div(x, c) e = Erf(q) y = Add(e, one)"
+    scalars = {"c": np.array(1.5, np.float32), "one": np.array(1, np.float32)}
+    np.testing.assert_allclose(run(serving, "y = Exp(x)", x, 1)[1], powers, rtol=4e-7, atol=1e-44)
+    np.testing.assert_allclose(run(serving, "y = Erf(x)", x, 1)[1], erf(exact), rtol=4e-7)
+    np.testing.assert_allclose(run(serving, gate, x, 1, **scalars)[1], gates, rtol=0, atol=3e-7)
+
+
+@pytest.mark.parametrize("operator", ["LayerNormalization", "RMSNormalization"])
+def test_normalization_takes_rows_too_long_to_hold(serving, operator):
+    x = normal(2, 70_001) + np.linspace(0, 9, 70_001, dtype=np.float32)
+    assert_as_reference(serving, f"y = {operator}(x, gain)", x, 23, gain=normal(70_001))
 
 
 def test_64_bit_integers_are_exact_and_division_by_zero_is_zero(serving):
