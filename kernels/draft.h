@@ -35,8 +35,9 @@ struct Draft {
   std::vector<Buffer> buffers;  // By BufferId.
   std::vector<Step> steps;
   bool folding =
-      false;            // The steps now being added run at load, so all their buffers are resident.
-  absl::Status status;  // The first thing that went past a limit.
+      false;  // The steps now being added run at load, so all their buffers are resident.
+  bool backwards = false;  // Whether the last matrix loop on tensor cores began with its last tile.
+  absl::Status status;     // The first thing that went past a limit.
 
   BufferId AddBuffer(int64_t bytes, bool resident = false) {
     buffers.push_back({bytes, resident || folding});

@@ -30,7 +30,6 @@ struct Target {
   int compute_units = 1;
   int vector_floats = 4;           // In one of a CPU's vector registers.
   int max_parameter_bytes = 1024;  // For all of a kernel's arguments.
-  int shared_bytes = 0;            // The most for one work-group, where there are tensor cores.
 
   // CPU kernels have work-groups of one work-item, which loops; GPU kernels have many, which don't.
   bool is_cpu() const { return loop == MainLoop::kCpu; }

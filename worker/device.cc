@@ -76,10 +76,8 @@ Target TargetOf(const cl::Device& device) {
       .compute_units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>()),
       .vector_floats = static_cast<int>(device.getInfo<CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT>()),
       .max_parameter_bytes = static_cast<int>(device.getInfo<CL_DEVICE_MAX_PARAMETER_SIZE>())};
-  // The driver reports 48 KB of local memory for them all. Those after sm_80 have at least 99.
   if (const cl_uint capability = ComputeCapability(device); capability >= 80) {
     target.loop = capability == 90 ? MainLoop::kHopper : MainLoop::kAmpere;
-    target.shared_bytes = (capability == 90 ? 227 : capability == 80 ? 163 : 99) << 10;
   }
   return target;
 }

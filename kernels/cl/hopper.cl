@@ -1,22 +1,25 @@
 // Hopper's asynchronous instructions, as inline PTX: barriers in shared memory, tensor copies and
-// warpgroup products. Shared memory is addressed by 32-bit offsets throughout.
+// warpgroup products.
 //
-// The host defines TF32: whether operands are F32, of which the tensor cores take 19 bits, or F16.
+// The host includes tensor_cores.cl. For products it defines WGMMA_FORM, the depth and types,
+// WGMMA_TAIL, the options that those take, and SUM_KIND, the sums' asm constraint.
 
 // clang-format off
 // The driver declares sm_90 but assembles for sm_90a, so restating the target inside a kernel
 // unlocks wgmma and tensormap. This is undocumented: a worker proves it before relying on it.
 #define TARGET_HOPPER() PTX(".target sm_90a")
 
-#if TF32
-typedef float Element;
-#define WGMMA_FORM "k8.f32.tf32.tf32"
-#define WGMMA_ORDER(b_across_k) ""
-#else
-typedef ushort Element;
-#define WGMMA_FORM "k16.f32.f16.f16"
-#define WGMMA_ORDER(b_across_k) ", 0, %" #b_across_k
-#endif
+// Each warpgroup gives up registers ("dec") or waits to take them ("inc").
+#define SET_REGISTERS(way, count) PTX("setmaxnreg." way ".sync.aligned.u32 %0;" :: "n"(count))
+
+// Barriers for some of a work-group. Those who only arrive do not wait.
+INLINE void sync_named(uint name, uint items) {
+  PTX("bar.sync %0, %1;" :: "r"(name), "r"(items) : "memory");
+}
+
+INLINE void arrive_named(uint name, uint items) {
+  PTX("bar.arrive %0, %1;" :: "r"(name), "r"(items) : "memory");
+}
 
 // Orders ordinary accesses to shared memory with those of the copy engine and the tensor cores.
 INLINE void fence_async(void) { PTX("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -39,14 +42,22 @@ INLINE void gate_arrive_after_copies(uint gate) {
   PTX("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(gate) : "memory");
 }
 
-// Waits for the phase of this parity to end. Gives up after seconds, so that a fault in a pipeline
-// fails the launch and does not hang the device.
+// Whether the phase of this parity has ended, or does within a short wait.
+INLINE bool gate_opens(uint gate, uint parity) {
+  uint open;
+  PTX("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+      "selp.u32 %0, 1, 0, p; }" : "=r"(open) : "r"(gate), "r"(parity) : "memory");
+  return open;
+}
+
 INLINE void gate_wait(uint gate, uint parity) {
-  for (uint tries = 0;; ++tries) {
-    uint open;
-    PTX("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-        "selp.u32 %0, 1, 0, p; }" : "=r"(open) : "r"(gate), "r"(parity) : "memory");
-    if (open) return;
+  while (!gate_opens(gate, parity)) {}
+}
+
+// Gives up after seconds, so that a fault in a pipeline fails the launch and does not hang the
+// device. The assembler holds any warpgroup that may trap to the registers that it started with.
+INLINE void gate_wait_or_trap(uint gate, uint parity) {
+  for (uint tries = 0; !gate_opens(gate, parity); ++tries) {
     if (tries == 1 << 24) PTX("trap;");
   }
 }
@@ -72,37 +83,50 @@ INLINE void copy_box(uint to, global const uchar* map, global const void* matrix
       : "memory");
 }
 
-// Describes a tile of 128-byte rows, swizzled in groups of eight. Where its rows run across k,
-// `box_bytes` is the distance between boxes of 64 columns.
-INLINE ulong describe_tile(uint address, uint box_bytes) {
-  const ulong start = (address & 0x3FFFF) / 16, leading = box_bytes / 16, stride = 1024 / 16;
-  return start | leading << 16 | stride << 32 | 1UL << 62;
+// Describes a tile of 128-byte rows, swizzled in groups of eight, from `offset` bytes past
+// `address`. Where its rows run across k, each 64 columns are a box of 64 rows.
+INLINE ulong describe_tile(uint address, uint offset) {
+  const uint box = 64 * 128 / 16, group = 1024 / 16, swizzled = 1 << 30;
+  return upsample(swizzled | group, address / 16 + (box << 16) + offset / 16);
 }
 
-#define SUMS_4(s, i) "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
+// For each width of product: its sums as asm operands, and their names.
+#define SUMS_4(s, i) SUM_KIND(s[i]), SUM_KIND(s[i + 1]), SUM_KIND(s[i + 2]), SUM_KIND(s[i + 3])
 #define SUMS_16(s, i) SUMS_4(s, i), SUMS_4(s, i + 4), SUMS_4(s, i + 8), SUMS_4(s, i + 12)
-#define SUMS_32(s, i) SUMS_16(s, i), SUMS_16(s, i + 16)
-#define TEN(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" \
-                  #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
-#define FIRST_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" TEN(1) TEN(2)
-#define FIRST_60 FIRST_30 TEN(3) TEN(4) TEN(5)
-
-// For each width of product: its sums as asm operands, their names, and those of the next three.
-#define SUMS_N64(s) SUMS_32(s, 0)
-#define SUMS_N128(s) SUMS_N64(s), SUMS_32(s, 32)
-#define SUMS_N256(s) SUMS_N128(s), SUMS_32(s, 64), SUMS_32(s, 96)
-#define WGMMA_N64 WGMMA_TEXT(64, FIRST_30 ",%30,%31", 32, 33, 34)
-#define WGMMA_N128 WGMMA_TEXT(128, FIRST_60 ",%60,%61,%62,%63", 64, 65, 66)
-#define WGMMA_N256                                                          \
-  WGMMA_TEXT(256, FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)      \
-             ",%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130)
-#define WGMMA_TEXT(N, sums, a, b, b_across_k)                               \
-  "wgmma.mma_async.sync.aligned.m64n" #N WGMMA_FORM " {" sums "},"          \
-  "%" #a ", %" #b ", 1, 1, 1" WGMMA_ORDER(b_across_k) ";"
+#define SUMS_N8(s) SUMS_4(s, 0)
+#define SUMS_N64(s) SUMS_16(s, 0), SUMS_16(s, 16)
+#define SUMS_N128(s) SUMS_N64(s), SUMS_16(s, 32), SUMS_16(s, 48)
+#define SUMS_N192(s) SUMS_N128(s), SUMS_16(s, 64), SUMS_16(s, 80)
+#define SUMS_N256(s) SUMS_N192(s), SUMS_16(s, 96), SUMS_16(s, 112)
+#define LOW(tens) ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5"
+#define TEN(tens) LOW(tens) ",%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
+#define NAMES_N8 "%0,%1,%2,%3"
+#define NAMES_10 NAMES_N8 ",%4,%5,%6,%7,%8,%9"
+#define NAMES_60 NAMES_10 TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
+#define NAMES_N64 NAMES_10 TEN(1) TEN(2) ",%30,%31"
+#define NAMES_N128 NAMES_60 ",%60,%61,%62,%63"
+#define NAMES_N192 NAMES_60 TEN(6) TEN(7) TEN(8) LOW(9)
+#define NAMES_N256 NAMES_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) LOW(12) ",%126,%127"
+#define QUOTE(text) #text
+#define WGMMA_TEXT(N, form) \
+  "wgmma.mma_async.sync.aligned.m64n" QUOTE(N) form " {" PASTE(NAMES_N, N) "},"
 
 // Starts sums += a[64, K] @ b[K, N] on the warpgroup's tensor cores, for 32 bytes of K.
-#define WGMMA(N, sums, a, b, b_across_k) \
-  PTX(PASTE(WGMMA_N, N) : PASTE(SUMS_N, N)(sums) : "l"(a), "l"(b), "n"(b_across_k) : "memory")
+#define WGMMA(N, sums, a, b)                                       \
+  PTX(WGMMA_TEXT(N, WGMMA_FORM) "%[left], %[right], 1" WGMMA_TAIL ";" \
+      : PASTE(SUMS_N, N)(sums) : [left] "l"(a), [right] "l"(b) : "memory")
+
+// The same for TILE_N columns, with `a` in four registers. Unless `add`, it replaces the sums.
+#define WGMMA_FROM_REGISTERS(N, form, tail, sums, a, b, add)                              \
+  PTX("{ .reg .pred p; setp.ne.b32 p, %[keep], 0;" WGMMA_TEXT(N, form)                    \
+      "{%[a0], %[a1], %[a2], %[a3]}, %[right], p, 1, 1" tail "; }" : PASTE(SUMS_N, N)(sums) \
+      : [a0] "r"(a[0]), [a1] "r"(a[1]), [a2] "r"(a[2]), [a3] "r"(a[3]), [right] "l"(b),   \
+        [keep] "r"((int)(add)) : "memory")
+#define WGMMA_TF32(sums, a, b, add) \
+  WGMMA_FROM_REGISTERS(TILE_N, "k8.f32.tf32.tf32", "", sums, a, b, add)
+#define WGMMA_BF16(sums, a, b, add) \
+  WGMMA_FROM_REGISTERS(TILE_N, "k16.f32.bf16.bf16", ", 0", sums, a, b, add)
+
 #define WGMMA_BEGIN() PTX("wgmma.fence.sync.aligned;" ::: "memory")
 #define WGMMA_COMMIT() PTX("wgmma.commit_group.sync.aligned;" ::: "memory")
 #define WGMMA_AWAIT_ALL_BUT(count) PTX("wgmma.wait_group.sync.aligned " #count ";" ::: "memory")

@@ -1,26 +1,26 @@
-// The matrix main loop for Hopper's tensor cores: F16 or TF32 operands, F32 sums.
+// The matrix main loop for Hopper's tensor cores.
 //
 // One work-group stays on each multiprocessor and takes TILE_M x TILE_N tiles in turn. Its last
 // warpgroup, the producer, fills a ring of STAGES slices of 128 bytes of k: by tensor copies, or
 // with GATHER by 16-byte copies from the windows of an image. The first two, the consumers, each
-// multiply half of the tile's rows. The producer runs on into the next tile while they store.
+// multiply half of a tile's rows. With TAKE_TURNS each takes every other tile whole instead, and
+// stores it while the other multiplies.
 //
-// The host includes hopper.cl, and rows_gather.cl with GATHER. It defines TILE_M, TILE_N, STAGES,
-// B_ALONG_K, RAGGED_N, FEW_CHANNELS (neighbouring windows share cache lines), for each operand its
-// data, offset function and tensor map, the epilogue over (batch, row, column) with 8 lanes, and
-// the arguments m, n, k, tiles, row_tiles and column_tiles.
+// With SPLIT the operands are F32, and B comes as two planes of n rows, from split_planes.cl.
+//
+// The host includes hopper.cl, tiles.cl and copy_rows.cl. It defines those names, B_ALONG_K,
+// PRODUCER_REGISTERS, and each operand's data, offset function and tensor map.
 
 enum {
-  kRowBytes = 128,
-  kDepth = kRowBytes / sizeof(Element),
-  kBoxBytes = 64 * kRowBytes,
-  kBytesA = TILE_M * kRowBytes,
-  kStageBytes = (TILE_M + TILE_N) * kRowBytes,
+  kBoxBytes = 64 * ROW_BYTES,
+  kBytesA = TILE_M * ROW_BYTES,
+  kPlaneBytes = TILE_N * ROW_BYTES,
+  kStageBytes = kBytesA + (SPLIT ? 2 : 1) * kPlaneBytes,
+  kSteps = ROW_BYTES / 32,
   kWarpgroup = 128,
   kConsumerWarps = 8,
-  kBlocks = TILE_M / 128,    // Of 64 rows, for each consumer.
-  kTrayBytes = 16 * 64 * 4,  // Where a warp rearranges its sums for the epilogue.
-  kBand = 16,                // Tiles go down bands of this many rows, to share operands in L2.
+  kConsumerRegisters = (3 * 168 - PRODUCER_REGISTERS) / 16 * 8,
+  kOnesBytes = 8 * ROW_BYTES,  // A product with 8 columns of ones sums the rows of A.
 };
 
 // A place in the ring. Each stage has two gates: one opens when it is full, one when it is free.
@@ -32,6 +32,7 @@ typedef struct {
 } Cursor;
 
 INLINE uint stage_of(Cursor c) { return c.stages + c.stage * kStageBytes; }
+INLINE uint ones_of(Cursor c) { return c.stages + STAGES * kStageBytes; }
 INLINE uint full_gate(Cursor c) { return c.gates + c.stage * 16; }
 INLINE uint free_gate(Cursor c) { return c.gates + c.stage * 16 + 8; }
 
@@ -39,176 +40,226 @@ INLINE void advance(Cursor* c) {
   if (++c->stage == STAGES) c->stage = 0, c->parity ^= 1;
 }
 
-// The tile's (batch, first row, first column).
-INLINE uint4 locate_tile(const Context* cx, uint tile) {
-  const uint rows = cx->arg.row_tiles, columns = cx->arg.column_tiles;
-  const uint batch = tile / (rows * columns), index = tile % (rows * columns);
-  const uint top = index / (kBand * columns) * kBand, within = index % (kBand * columns);
-  const uint height = min((uint)kBand, rows - top);
-  return (uint4)(batch, (top + within % height) * TILE_M, within / height * TILE_N, 0);
+INLINE void release(Cursor c) {
+  if (get_local_id(0) % 32 == 0) gate_arrive(free_gate(c));
 }
 
-#define FOR_TILES(tile) \
-  for (uint tile = get_group_id(0); tile < cx->arg.tiles; tile += get_num_groups(0))
+#define FOR_TILES(index) \
+  for (uint index = get_group_id(0); index < cx->arg.tiles; index += get_num_groups(0))
 
 // Starts the tensor copies of one slice. One work-item calls it.
-INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 origin, uint k0) {
-  const uint4 matrix = (uint4)(origin.x, 0, 0, 0);
-  const uint to = stage_of(cursor), gate = full_gate(cursor);
+INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 tile, uint k0) {
+  const uint4 matrix = (uint4)(tile.x, 0, 0, 0);
+  const uint to = stage_of(cursor) + kBytesA, gate = full_gate(cursor);
   gate_expect(gate, GATHER ? kStageBytes - kBytesA : kStageBytes);
 #if !GATHER
-  copy_box(to, a_map(cx), (global const Element*)a_data(cx) + a_offset(cx, matrix), origin.y, k0,
-           gate);
+  global const Element* const a = (global const Element*)a_data(cx) + a_offset(cx, matrix);
+  copy_box(stage_of(cursor), a_map(cx), a, tile.y, k0, gate);
 #endif
   global const Element* const b = (global const Element*)b_data(cx) + b_offset(cx, matrix);
   if (B_ALONG_K) {
-    copy_box(to + kBytesA, b_map(cx), b, origin.z, k0, gate);
+    copy_box(to, b_map(cx), b, tile.z, k0, gate);
+    if (SPLIT) copy_box(to + kPlaneBytes, b_map(cx), b, cx->arg.n + tile.z, k0, gate);
   } else {
     REPEAT(box, TILE_N / 64) {
-      const uint column = origin.z + box * 64;  // Past the last, any will do: none is stored.
-      copy_box(to + kBytesA + box * kBoxBytes, b_map(cx), b, k0, column < cx->arg.n ? column : 0,
-               gate);
+      const uint column = tile.z + box * 64;  // Past the last, any will do: none is stored.
+      copy_box(to + box * kBoxBytes, b_map(cx), b, k0, column < cx->arg.n ? column : 0, gate);
     }
   }
 }
 
-#if GATHER
-// Eight work-items share a row, 16 bytes each, and each serves every sixteenth row.
 INLINE void produce(const Context* cx, Cursor cursor, uint item) {
-  enum { kRows = TILE_M / 16 };
-  const uint first = item / 8, piece = item % 8;
-  const uint place = first * kRowBytes + (piece ^ first % 8) * 16;
-  global const Element* const image = (global const Element*)a_data(cx);
-  if (item == 0) acquire_map(b_map(cx));
-  FOR_TILES(tile) {
-    const uint4 origin = locate_tile(cx, tile);
-    Row rows[kRows];
-    uint offsets[kRows];
-    REPEAT(i, kRows) {
-      rows[i] = locate_row(cx, origin.x, min(origin.y + first + i * 16, cx->arg.m - 1));
-      offsets[i] = a_offset(cx, rows[i]);
-    }
-    NO_UNROLL for (uint k0 = 0; k0 < cx->arg.k; k0 += kDepth, advance(&cursor)) {
-      const bool in_k = k0 + piece * (kDepth / 8) < cx->arg.k;
-      const Column column = locate_column(cx, k0 + piece * (kDepth / 8));
-      const uint offset = a_offset(cx, column);
-      gate_wait(free_gate(cursor), cursor.parity ^ 1);
-      if (item == 0) copy_slice(cx, cursor, origin, k0);
-      REPEAT(i, kRows) {
-        copy_16_bytes(stage_of(cursor) + place + i * 16 * kRowBytes, image + (offsets[i] + offset),
-                      in_k & in_image(cx, rows[i] + column), FEW_CHANNELS);
+  if (!GATHER && item != 0) return;
+  FOR_TILES(index) {
+    const uint4 tile = locate_tile(cx, index);
+    OwnRows rows;
+    if (GATHER) locate_own_rows(cx, &rows, tile, item);
+    NO_UNROLL for (uint k0 = first_k(cx, tile); k0 < end_k(cx, tile); k0 += kDepth) {
+      gate_wait_or_trap(free_gate(cursor), cursor.parity ^ 1);
+      if (item == (GATHER ? k0 / kDepth % 4 * 32 : 0)) copy_slice(cx, cursor, tile, k0);
+      if (GATHER) {
+        copy_own_rows(cx, &rows, stage_of(cursor), k0, item);
+        gate_arrive_after_copies(full_gate(cursor));
       }
-      gate_arrive_after_copies(full_gate(cursor));
+      advance(&cursor);
     }
   }
-  await_copies();
+  // It stays until the last slice has been taken, in case a consumer is stuck.
+  const Cursor last = {0, cursor.gates, (cursor.stage + STAGES - 1) % STAGES};
+  gate_wait_or_trap(free_gate(last), cursor.parity ^ (cursor.stage == 0));
+}
+
+// A consumer waits for its turn at the tensor cores, which the other passes once it has started its
+// last products. With TAKE_TURNS that also keeps it from a gate that is a whole lap ahead.
+INLINE void await_turn(uint consumer) { sync_named(1 + consumer, 2 * kWarpgroup); }
+INLINE void pass_turn(uint consumer) { arrive_named(2 - consumer, 2 * kWarpgroup); }
+
+#if SPLIT
+// A warp's 16 rows of a slice of A, split, as the tensor cores take them from registers.
+typedef struct {
+  uint high[kSteps][4];
+  uint low[kSteps][4];
+} SplitRows;
+
+INLINE void split_rows(SplitRows* rows, Cursor cursor) {
+  const uint item = get_local_id(0), row = item / 32 * 16 + item % 16;
+  gate_wait(full_gate(cursor), cursor.parity);
+  REPEAT(step, kSteps) {
+    load_blocks(rows->high[step], stage_of(cursor) + swizzled(row, step * 2 + item / 16 % 2),
+                false);
+  }
+  REPEAT(i, kSteps * 4) {
+    const Split parts = split(as_float(rows->high[i / 4][i % 4]));
+    rows->high[i / 4][i % 4] = as_uint(parts.high);
+    rows->low[i / 4][i % 4] =
+        SHORT_TERMS ? pair_of_bf16(parts.low, parts.high) : as_uint(parts.low);
+  }
+}
+
+// The tensor cores truncate, so each slice's total joins the rest by an ordinary addition. The
+// consumers take turns slice by slice, so that one adds while the other multiplies. Unless this
+// slice is the last, it splits the next.
+//
+// A product so large that its small terms overflow too must keep the sign of its main term. So
+// short terms follow theirs, and full ones, which would lose too much there, are summed in `small`.
+INLINE void multiply_slice(float* sums, float* small, Cursor* cursor, const SplitRows* rows,
+                           SplitRows* next, bool last, uint consumer) {
+  const uint high_b = stage_of(*cursor) + kBytesA, low_b = high_b + kPlaneBytes;
+  float slice[TILE_N / 2];
+  await_turn(consumer);
+  REPEAT(step, kSteps) {
+    WGMMA_BEGIN();
+    WGMMA_TF32(slice, rows->high[step], describe_tile(high_b, step * 32), step > 0);
+    if (SHORT_TERMS) {
+      WGMMA_BEGIN();
+      WGMMA_BF16(slice, rows->low[step], describe_tile(low_b, step * 32), true);
+    } else {
+      WGMMA_TF32(small, rows->low[step], describe_tile(high_b, step * 32), true);
+      WGMMA_TF32(small, rows->high[step], describe_tile(low_b, step * 32), true);
+    }
+  }
+  WGMMA_COMMIT();
+  pass_turn(consumer);
+  const Cursor previous = *cursor;
+  advance(cursor);
+  if (!last) split_rows(next, *cursor);
+  WGMMA_AWAIT_ALL_BUT(0);
+  WGMMA_RECEIVE(TILE_N, slice);
+  if (!SHORT_TERMS) WGMMA_RECEIVE(TILE_N, small);
+  release(previous);
+  REPEAT(i, TILE_N / 2) sums[i] = fma(slice[i], (float)kSplitScale, sums[i]);
+}
+
+INLINE void multiply(Sums* all, Cursor* cursor, uint slices, uint consumer) {
+  float* const sums = all->of[0];
+  float small[TILE_N / 2] = {0};
+  SplitRows even, odd;
+  split_rows(&even, *cursor);
+  NO_UNROLL for (;; slices -= 2) {
+    multiply_slice(sums, small, cursor, &even, &odd, slices == 1, consumer);
+    if (slices == 1) break;
+    multiply_slice(sums, small, cursor, &odd, &even, slices == 2, consumer);
+    if (slices == 2) break;
+  }
+  if (SHORT_TERMS) return;
+  REPEAT(i, TILE_N / 2) {
+    if (!isinf(sums[i]) || isnan(small[i])) sums[i] = fma(small[i], (float)kSplitScale, sums[i]);
+  }
 }
 #else
-INLINE void produce(const Context* cx, Cursor cursor, uint item) {
-  if (item != 0) return;
-  acquire_map(a_map(cx));
-  acquire_map(b_map(cx));
-  FOR_TILES(tile) {
-    const uint4 origin = locate_tile(cx, tile);
-    NO_UNROLL for (uint k0 = 0; k0 < cx->arg.k; k0 += kDepth, advance(&cursor)) {
-      gate_wait(free_gate(cursor), cursor.parity ^ 1);
-      copy_slice(cx, cursor, origin, k0);
+INLINE void multiply(Sums* sums, Cursor* cursor, uint slices, uint consumer) {
+  const uint first_box = TAKE_TURNS ? 0 : consumer * BLOCKS;
+  Cursor previous = *cursor;
+  uint done = 0;
+  NO_UNROLL do {  // A path around the loop would make the assembler serialise the products.
+    const uint a = stage_of(*cursor) + first_box * kBoxBytes, b = stage_of(*cursor) + kBytesA;
+    gate_wait(full_gate(*cursor), cursor->parity);
+    if (GATHER) fence_async();
+    WGMMA_BEGIN();
+    REPEAT(i, kSteps * BLOCKS) {
+      const int step = i / BLOCKS, block = i % BLOCKS;
+      const ulong left = describe_tile(a, block * kBoxBytes + step * 32);
+      const ulong right =
+          B_ALONG_K ? describe_tile(b, step * 32) : describe_tile(b, step * 16 * ROW_BYTES);
+      WGMMA(TILE_N, sums->of[block], left, right);
+      if (ROW_SUMS) WGMMA(8, sums->of_rows[block], left, describe_tile(ones_of(*cursor), 0));
     }
+    WGMMA_COMMIT();
+    WGMMA_AWAIT_ALL_BUT(1);
+    if (done > 0) release(previous);
+    previous = *cursor;
+    advance(cursor);
   }
+  while (++done < slices);
+  if (TAKE_TURNS) pass_turn(consumer);
+  WGMMA_AWAIT_ALL_BUT(0);
+  REPEAT(block, BLOCKS) {
+    WGMMA_RECEIVE(TILE_N, sums->of[block]);
+    if (ROW_SUMS) WGMMA_RECEIVE(8, sums->of_rows[block]);
+  }
+  release(previous);
 }
 #endif
 
-// The tray holds 16 rows of 16 quads. This order lets both its writes and its reads use all banks.
-INLINE local float4* quad_in_tray(local float4* tray, uint row, uint quad) {
-  return tray + row * 16 + (quad ^ row % 4 * 2 ^ quad / 8);
-}
-
-// Stores a warp's 16 x 64 sums at `origin`. The tensor cores leave pairs of columns in each lane;
-// through the tray they become runs of eight, so that a row's loads and stores are whole lines.
-INLINE void store_sums(const Context* cx, local float4* tray, const float* sums, uint4 origin) {
-  const uint lane = get_local_id(0) % 32, column = origin.z + lane % 8 * 8;
-  const bool in_n = column < cx->arg.n;
-  const int lanes = RAGGED_N && in_n ? min(8u, cx->arg.n - column) : RAGGED_N ? 1 : 8;
-  Operands operands[4];
-  REPEAT(pass, 4) {
-    const uint row = min(origin.y + pass * 4 + lane / 8, cx->arg.m - 1);
-    operands[pass] = fetch(cx, (uint4)(origin.x, row, in_n ? column : 0, 0), lanes);
-  }
-  sync_warp();
-  REPEAT(j, 8) REPEAT(lower, 2) {
-    local float4* const quad = quad_in_tray(tray, lane / 4 + lower * 8, j * 2 + lane % 4 / 2);
-    ((local float2*)quad)[lane % 2] =
-        (float2)(sums[j * 4 + lower * 2], sums[j * 4 + lower * 2 + 1]);
-  }
-  sync_warp();
-  REPEAT(pass, 4) {
-    const uint row = pass * 4 + lane / 8;
-    const float8 run = (float8)(*quad_in_tray(tray, row, lane % 8 * 2),
-                                *quad_in_tray(tray, row, lane % 8 * 2 + 1));
-    if (in_n && origin.y + row < cx->arg.m) {
-      finish(cx, (uint4)(origin.x, origin.y + row, column, 0), lanes, operands[pass], run);
+INLINE void consume(const Context* cx, Cursor cursor, local Quad* tray, uint warp) {
+  const uint consumer = warp / 4;
+  const uint first_row = (TAKE_TURNS ? 0 : consumer * TILE_M / 2) + warp % 4 * 16;
+  if ((TAKE_TURNS || SPLIT) && consumer == 1) pass_turn(consumer);
+  uint turn = 0;
+  FOR_TILES(index) {
+    const uint4 tile = locate_tile(cx, index), origin = tile + (uint4)(0, first_row, 0, 0);
+    const uint slices = CEIL_DIV(end_k(cx, tile) - first_k(cx, tile), kDepth);
+    if (TAKE_TURNS && turn++ % 2 != consumer) {
+      cursor.parity ^= (cursor.stage + slices) / STAGES % 2;
+      cursor.stage = (cursor.stage + slices) % STAGES;
+      continue;
     }
+    Fetched ahead;
+    if (FETCH_AHEAD && !SPLIT) fetch_piece(cx, &ahead, origin);
+    Sums sums;
+    clear(&sums);
+    if (TAKE_TURNS) await_turn(consumer);
+    multiply(&sums, &cursor, slices, consumer);
+    if (FETCH_AHEAD && SPLIT) fetch_piece(cx, &ahead, origin);
+    store_sums(cx, tray, &sums, &ahead, origin);
   }
 }
 
-INLINE void consume(const Context* cx, Cursor cursor, local float4* tray, uint item) {
-  const uint first_row = item / kWarpgroup * kBlocks * 64;
-  float sums[kBlocks][TILE_N / 2];
-  FOR_TILES(tile) {
-    REPEAT(block, kBlocks) REPEAT(i, TILE_N / 2) sums[block][i] = 0;
-    Cursor previous = cursor;
-    uint k0 = 0;
-    NO_UNROLL
-    do {  // A path around the loop would make the assembler serialise the products.
-      const uint a = stage_of(cursor) + first_row * kRowBytes, b = stage_of(cursor) + kBytesA;
-      gate_wait(full_gate(cursor), cursor.parity);
-      if (GATHER) fence_async();
-      WGMMA_BEGIN();
-      REPEAT(step, kRowBytes / 32) REPEAT(block, kBlocks) {
-        const ulong left = describe_tile(a + block * kBoxBytes + step * 32, 16);
-        const ulong right = B_ALONG_K ? describe_tile(b + step * 32, 16)
-                                      : describe_tile(b + step * 16 * kRowBytes, kBoxBytes);
-        WGMMA(TILE_N, sums[block], left, right, !B_ALONG_K);
-      }
-      WGMMA_COMMIT();
-      WGMMA_AWAIT_ALL_BUT(1);
-      if (k0 > 0 && item % 32 == 0) gate_arrive(free_gate(previous));
-      previous = cursor;
-      advance(&cursor);
-    } while ((k0 += kDepth) < cx->arg.k);
-    WGMMA_AWAIT_ALL_BUT(0);
-    REPEAT(block, kBlocks) WGMMA_RECEIVE(TILE_N, sums[block]);
-    if (item % 32 == 0) gate_arrive(free_gate(previous));
-
-    const uint4 origin = locate_tile(cx, tile);
-    REPEAT(block, kBlocks) REPEAT(box, TILE_N / 64) {
-      const uint row = first_row + block * 64 + item % kWarpgroup / 32 * 16;
-      store_sums(cx, tray, sums[block] + box * 32, origin + (uint4)(0, row, box * 64, 0));
-    }
-  }
-}
-
-KERNEL matrix_hopper(KERNEL_PARAMETERS) {
+// With a required size of work-group, the assembler would not move registers between warpgroups.
+kernel void matrix_hopper(KERNEL_PARAMETERS) {
   TARGET_HOPPER();
   ENTER(cx);
   // A static array may pass the 48 KB that the driver reports. Swizzled tiles align to 1024 bytes.
-  local uchar ring[STAGES * kStageBytes + 1024] __attribute__((aligned(128)));
-  local float4 trays[kConsumerWarps][kTrayBytes / 16];
+  local uint ring[(STAGES * kStageBytes + kOnesBytes + 1024) / 4] __attribute__((aligned(128)));
+  local Quad trays[kConsumerWarps][kTrayQuads];
   local ulong gates[STAGES * 2];
-  const uint item = get_local_id(0);
-  Cursor cursor = {(shared_address(ring) + 1023) & ~1023u, shared_address(gates), 0, 0};
+  const uint item = get_local_id(0), warp = warp_index();
+  // Through shuffles, or the assembler would work the addresses out again for each slice.
+  const Cursor cursor = {from_lane((shared_address(ring) + 1023) & ~1023u, 0),
+                         from_lane(shared_address(gates), 0), 0, 0};
 
   if (item < STAGES) {
     const Cursor mine = {cursor.stages, cursor.gates, item, 0};
     gate_init(full_gate(mine), GATHER ? 1 + kWarpgroup : 1);
-    gate_init(free_gate(mine), kConsumerWarps);
-    fence_async();
+    gate_init(free_gate(mine), TAKE_TURNS ? kConsumerWarps / 2 : kConsumerWarps);
+  }
+  if (ROW_SUMS && item < kOnesBytes / 4) {
+    ring[(ones_of(cursor) - shared_address(ring)) / 4 + item] = 0x01010101;
+  }
+  if (ROW_SUMS || item < STAGES) fence_async();
+  if (warp >= kConsumerWarps && item % 32 == 0 && (GATHER || warp == kConsumerWarps)) {
+#if !GATHER
+    acquire_map(a_map(cx));
+#endif
+    acquire_map(b_map(cx));
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  if (warp_index() >= kConsumerWarps) {
+  if (warp >= kConsumerWarps) {
+    SET_REGISTERS("dec", PRODUCER_REGISTERS);
     produce(cx, cursor, item - kConsumerWarps * 32);
   } else {
-    consume(cx, cursor, trays[item / 32], item);
+    SET_REGISTERS("inc", kConsumerRegisters);
+    consume(cx, cursor, trays[warp], warp);
   }
 }

@@ -3,8 +3,8 @@
 // In a convolution, the batch is the group, a row is (image, y, x) and a column is (tap, channel).
 // With LOCALLY_CONNECTED, the batch is (y, x), a row is the image and a column is (channel, tap).
 //
-// The host defines Sum, load_a over (image, y, x, channel), the window's arguments, and an A_WIDTH
-// that keeps each vector within one tap.
+// The host defines the window's arguments. For load_row it defines Sum, load_a over (image, y, x,
+// channel), and an A_WIDTH that keeps each vector within one tap.
 
 // Both are (image, y, x, channel), and their sum is the element's place. Padding lies at negative
 // or too large y and x, which are alike once unsigned.
@@ -31,7 +31,9 @@ INLINE bool in_image(const Context* cx, uint4 at) {
   return at.y < cx->arg.height && at.z < cx->arg.width;
 }
 
+#ifdef A_WIDTH
 INLINE VEC(Sum, A_WIDTH) load_row(const Context* cx, Row row, Column column, int lanes) {
   if (!in_image(cx, row + column)) return 0;
   return load_a(cx, row + column, A_WIDTH);
 }
+#endif

@@ -6,24 +6,30 @@
 
 INLINE uint shared_address(local const void* pointer) { return (uint)(size_t)pointer; }
 
-// Through a shuffle, so that the assembler knows that a branch on it does not divide the warp.
-INLINE uint warp_index(void) {
-  uint warp;
-  PTX("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(warp) : "r"((uint)get_local_id(0) / 32));
-  return warp;
+INLINE uint from_lane(uint value, uint lane) {
+  PTX("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
+  return value;
 }
+
+// Through a shuffle, so that the assembler knows that a branch on it does not divide the warp.
+INLINE uint warp_index(void) { return from_lane(get_local_id(0) / 32, 0); }
 
 INLINE void sync_warp(void) { PTX("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 // Copies from global memory, or writes zeros and reads nothing if not `valid`.
 INLINE void copy_16_bytes(uint to, global const void* from, bool valid, bool keep_in_l1) {
-#define COPY(cache)                                          \
-  PTX("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
-      :: "r"(to), "l"((ulong)from), "r"(valid ? 16 : 0) : "memory")
+#define COPY(cache)                                                                   \
+  PTX("{ .reg .pred p; setp.eq.u32 p, %2, 0;"                                         \
+      "cp.async." cache ".shared.global [%0], [%1], 16, p; }"                         \
+      :: "r"(to), "l"((ulong)from), "r"((uint)valid) : "memory")
   if (keep_in_l1) COPY("ca"); else COPY("cg");
 }
 
 INLINE void await_copies(void) { PTX("cp.async.wait_all;" ::: "memory"); }
+
+// Copies since the last commit are a group, and a wait may leave the latest groups in flight.
+INLINE void commit_copies(void) { PTX("cp.async.commit_group;" ::: "memory"); }
+#define AWAIT_COPIES_BUT(groups) PTX("cp.async.wait_group %0;" :: "n"(groups) : "memory")
 
 // Reads four blocks of 8 rows by 16 bytes. Lane l gives the address of row l % 8 of block l / 8,
 // and gets word l % 4 of row l / 4 of each. `transposed` first turns each block of 16-bit elements.
@@ -42,6 +48,13 @@ INLINE void load_blocks(uint* words, uint row, bool transposed) {
       : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"((b)[0]), "r"((b)[1]))
 #define MMA_F16(s, a, b) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", s, a, b)
 #define MMA_TF32(s, a, b) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", s, a, b)
+
+// Both rounded to BF16, in one word.
+INLINE uint pair_of_bf16(float first, float second) {
+  uint pair;
+  __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
 // clang-format on
 
 // Half of an F32 number as high + low, of which `high` is exact in TF32. Then
@@ -60,7 +73,7 @@ enum { kSplitScale = 4 };
 
 INLINE Split split(float x) {
   const float halved = 0.5f * x;
-  const float rounded = as_float((as_uint(halved) + 0x1000) & ~0x1FFFu);
-  const float high = fabs(x) < INFINITY ? rounded : copysign(1.0f, x);
+  const uint kept = fabs(x) < INFINITY ? ~0x1FFFu : as_uint(-1.0f);
+  const float high = as_float((as_uint(halved) + 0x1000) & kept);
   return (Split){high, halved - high};
 }

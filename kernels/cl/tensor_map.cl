@@ -1,8 +1,9 @@
 // Writes the 128-byte descriptor that Hopper's copy engine needs for a matrix. It is built
 // on the device, so the host needs no CUDA API. Runs once, at load, as one warp.
 //
-// The host includes hopper.cl, and defines `map` and the arguments rows, columns, row_stride (in
-// elements) and box_rows. A box is 128 bytes wide and lands with the 128-byte swizzle.
+// The host includes hopper.cl, and defines Element, its ELEMENT_CODE, `map` and the arguments rows,
+// columns, row_stride (in elements) and box_rows. A box is 128 bytes wide and lands with the
+// 128-byte swizzle.
 
 // clang-format off
 #define SET(field, rest, value)                                                      \
@@ -24,7 +25,7 @@ KERNEL tensor_map(KERNEL_PARAMETERS) {
   barrier(CLK_LOCAL_MEM_FENCE);
   if (get_local_id(0) == 0) {
     SET_CODE("rank", 3);          // One less than the number of axes.
-    SET_CODE("elemtype", TF32 ? 11 : 6);  // F32, rounded to TF32 on its way, or F16.
+    SET_CODE("elemtype", ELEMENT_CODE);
     SET_CODE("swizzle_mode", 3);  // 128 bytes.
     SET_AXIS(0, cx->arg.columns, 128 / sizeof(Element));
     SET_AXIS(1, cx->arg.rows, cx->arg.box_rows);

@@ -40,6 +40,20 @@ Expression RightFactor(const Site& site, const Expression& value, int64_t depth)
   return Apply(kUint, "$0 - $1", {Convert(kUint, value), Convert(kUint, zero_points)});
 }
 
+// For a product over `domain`, to which the right operand's `channels` broadcast.
+std::optional<ZeroPoints> ZeroPointsOf(const Site& site, const Shape& channels,
+                                       const Shape& domain) {
+  if (site.result.element.type_class() != TypeClass::kQuantized) return std::nullopt;
+  ZeroPoints zero = {site.types[kLeft].element.zero_point};
+  if (site.operands.size() > kChannelZeroPoints) {
+    zero.b = Convert(
+        kUint, Remap(site.operands[kChannelZeroPoints], IndexMap::Broadcast(channels, domain)));
+  } else if (const int32_t all = site.types[kRight].element.zero_point; all != 0) {
+    zero.b = Apply(kUint, "$a", {}, {all});
+  }
+  return zero;
+}
+
 // alpha * sum + beta * addend. The addend is optional, and over the result.
 struct Scaling {
   float alpha = 1;
@@ -164,7 +178,8 @@ void Lower(const Gemm& op, const Site& site, Draft& draft) {
                       {batch, n, k, b},
                       epilogue.Remapped(IndexMap::Permute(results, order)),
                       site.result.element.fraction_bits,
-                      op.allow_tf32},
+                      op.allow_tf32,
+                      ZeroPointsOf(site, {n}, {batch, rows, n})},
                      draft);
 }
 
@@ -210,8 +225,13 @@ void Lower(const Conv2d& op, const Site& site, Draft& draft) {
       op.window.pad == Window().pad) {
     a = {op.groups, pixels, k, Remap(x, by_group(k))};  // Each window is just its pixel.
   }
-  LowerMatrixProduct(
-      {a, {op.groups, n, k, weights}, epilogue.Remapped(by_group(n)), 0, op.allow_tf32}, draft);
+  LowerMatrixProduct({a,
+                      {op.groups, n, k, weights},
+                      epilogue.Remapped(by_group(n)),
+                      0,
+                      op.allow_tf32,
+                      ZeroPointsOf(site, {op.groups, 1, n}, {op.groups, pixels, n})},
+                     draft);
 }
 
 void Lower(const LocallyConnected& op, const Site& site, Draft& draft) {

@@ -24,7 +24,8 @@ using testing::Not;
 
 constexpr Target kCpu = {MainLoop::kCpu, 8, 8};
 constexpr Target kPortable = {MainLoop::kPortable, 60};
-constexpr Target kHopper = {MainLoop::kHopper, 132, 1, 4352, 227 << 10};
+constexpr Target kAmpere = {MainLoop::kAmpere, 108, 1, 4352};
+constexpr Target kHopper = {MainLoop::kHopper, 132, 1, 4352};
 
 absl::StatusOr<Plan> TryPlan(GraphSpec spec, const Target& target) {
   const v1::ExecuteRequest request = GraphRequest(std::move(spec));
@@ -54,11 +55,29 @@ GraphSpec ResidualBlock(int64_t batch, int64_t side) {
 TEST(Plans, ConvolutionBiasAddAndReluAreOneKernelOnEveryMainLoop) {
   EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kCpu)), ElementsAre("matrix_cpu"));
   EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kPortable)), ElementsAre("matrix_portable"));
+  EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kAmpere)), ElementsAre("matrix_ampere"));
   EXPECT_THAT(Kernels(PlanFor(ResidualBlock(2, 14), kHopper)), ElementsAre("matrix_hopper"));
 }
 
+TEST(Plans, ProductsTakeTheTensorCoresThatSuitTheirType) {
+  const auto kernels = [](ElementType type, int64_t m, int64_t k, const Target& target) {
+    return Kernels(PlanFor({.inputs = {{"a", Declared(type, {m, k})}},
+                            .constants = {{"b", Filled(type, {k, 256}, 1)}},
+                            .nodes = {"y = gemm(a, b)"}},
+                           target));
+  };
+  EXPECT_THAT(kernels(kF32, 8192, 256, kHopper), ElementsAre("matrix_hopper"));
+  EXPECT_THAT(kernels(kF32, 64, 64, kHopper), ElementsAre("matrix_portable"));
+  EXPECT_THAT(kernels(kF32, 8192, 256, kAmpere), ElementsAre("matrix_portable"));
+  EXPECT_THAT(kernels(QAsymm8(1, 3), 8192, 256, kHopper), ElementsAre("matrix_hopper"));
+  EXPECT_THAT(kernels(QAsymm8(1, 3), 8192, 256, kAmpere), ElementsAre("matrix_ampere"));
+  EXPECT_THAT(kernels(QS8(3), 8192, 256, kHopper), ElementsAre("matrix_portable"));
+  // Few tiles and a long k fill the device only in parts, which a second launch adds up.
+  EXPECT_THAT(kernels(kF16, 64, 8192, kHopper), ElementsAre("matrix_hopper", "reduce"));
+}
+
 TEST(Plans, HundredsOfShapesShareAFewPrograms) {
-  for (const Target& target : {kCpu, kPortable, kHopper}) {
+  for (const Target& target : {kCpu, kPortable, kAmpere, kHopper}) {
     std::set<std::string> sources;
     for (int64_t batch = 1; batch <= 32; ++batch) {
       for (const int64_t side : {7, 9, 14, 28, 33, 56}) {

@@ -93,7 +93,7 @@ struct Problem {
   }
 };
 
-class Attentions : public testing::TestWithParam<bool> {
+class Attentions : public testing::TestWithParam<ForcedLoop> {
  protected:
   // Returns the kernel's name.
   static std::string ExpectCorrect(const Problem& p, std::vector<v1::Tensor> operands = {}) {
@@ -123,7 +123,7 @@ class Attentions : public testing::TestWithParam<bool> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Attentions, testing::Bool(), MainLoopName);
+INSTANTIATE_TEST_SUITE_P(, Attentions, testing::ValuesIn(LoopsToTest()), MainLoopName);
 
 TEST_P(Attentions, TakeAnyLengths) {
   for (const ElementType& type : {kF32, kF16}) {

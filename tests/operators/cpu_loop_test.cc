@@ -10,7 +10,7 @@ namespace fuseline::test {
 namespace {
 
 using CpuLoop = OperatorFixture;
-INSTANTIATE_TEST_SUITE_P(, CpuLoop, testing::Values(false), MainLoopName);
+INSTANTIATE_TEST_SUITE_P(, CpuLoop, testing::Values(ForcedLoop()), MainLoopName);
 
 TEST_P(CpuLoop, EveryRegisterBlockIsAccurate) {
   for (const int64_t n : {8, 16, 24, 32}) {

@@ -77,6 +77,21 @@ TEST_P(Convolutions, GroupsSeeOnlyTheirOwnChannels) {
   });
 }
 
+TEST_P(Convolutions, OfFewChannelsAreAccurateOnBothSidesOfEachLimit) {
+  ExpectCorrectInEveryForm({{{2, 21, 13, 3}, {3, 9, 9, 3}, "pad: [1, 1, 1, 1]"}});
+  for (const Convolution& conv : std::vector<Convolution>{
+           {{2, 19, 9, 8}, {8, 3, 2, 8}, "stride: [2, 3] pad: [2, 0, 1, 1] dilation: [1, 2]"},
+           {{1, 19, 9, 9}, {8, 3, 2, 9}, ""},
+           {{1, 19, 9, 8}, {9, 3, 2, 8}, ""},
+           {{1, 19, 9, 8}, {8, 3, 2, 8}, "stride: [3, 1]"},
+           {{1, 19, 9, 8}, {8, 3, 2, 8}, "dilation: [2, 1]"},
+           {{1, 25, 4, 1}, {1, 16, 1, 1}, ""},
+           {{1, 25, 4, 1}, {1, 17, 1, 1}, ""},
+       }) {
+    ExpectCorrect(RandomConv(kF32, conv));
+  }
+}
+
 TEST_P(Convolutions, DepthwiseTakesAnyMultiplier) {
   ExpectCorrectInEveryForm({
       {{2, 12, 13, 32}, {32, 3, 3, 1}, "groups: 32 pad: [1, 1, 1, 1]"},

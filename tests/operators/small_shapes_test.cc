@@ -20,7 +20,7 @@ struct Row {
   bool constant_weights = false;
 };
 
-class SmallShapes : public testing::TestWithParam<bool> {
+class SmallShapes : public testing::TestWithParam<ForcedLoop> {
  protected:
   static void ExpectCorrect(const v1::ExecuteRequest& request) {
     const absl::StatusOr<v1::ExecuteResponse> response = SharedRig(GetParam()).RunGuarded(request);
@@ -41,7 +41,7 @@ class SmallShapes : public testing::TestWithParam<bool> {
   RandomTensors random;
 };
 
-INSTANTIATE_TEST_SUITE_P(, SmallShapes, testing::Bool(), MainLoopName);
+INSTANTIATE_TEST_SUITE_P(, SmallShapes, testing::ValuesIn(LoopsToTest()), MainLoopName);
 
 TEST_P(SmallShapes, ElementwiseOperatorsAndViewsStayInBounds) {
   ExpectCorrect({

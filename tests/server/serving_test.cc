@@ -125,8 +125,7 @@ TEST_F(Serving, RegistrationRefusesAGraphOnlyIfItCanNeverRun) {
         GraphRequest({.inputs = {{"x", Declared(kF32, {1, 8, 8, 2})}, {"b", Declared(kF32, {1})}},
                       .constants = {{"w", random(kF32, other)}},
                       .nodes = {node}});
-    const absl::Status status =
-        SharedServer(false).client().RegisterGraph(request.graph()).status();
+    const absl::Status status = SharedServer().client().RegisterGraph(request.graph()).status();
     return GetFailure(status).value_or(Failure{status.ToString()}).reason;
   };
   EXPECT_EQ(verdict({4, 3, 3, 3}, "y = conv2d(x, w)"), "shape_mismatch");
@@ -235,7 +234,7 @@ TEST_F(Serving, ProgramsOutlastTheProcessAndADamagedOneIsCompiledAgain) {
 
 TEST_F(Serving, TensorsOfTensOfMegabytesNeedNoSettings) {
   const v1::Tensor bytes = random(kU8, {40 << 20});
-  const Reply reply = SharedServer(false).client().Execute(Operation("relu", {bytes}));
+  const Reply reply = SharedServer().client().Execute(Operation("relu", {bytes}));
   ASSERT_TRUE(reply.ok()) << reply.status();
   EXPECT_TRUE(reply->outputs(0).data() == bytes.data());
 }
@@ -248,7 +247,7 @@ TEST_F(Serving, ASecondServerOnTheSamePortDoesNotStart) {
 }
 
 TEST_F(Serving, AChoiceOfDevicesThatAreNotThereIsRefused) {
-  const v1::ListDevicesResponse list = SharedServer(false).client().ListDevices().value();
+  const v1::ListDevicesResponse list = SharedServer().client().ListDevices().value();
   const bool has_gpu = list.devices(0).kind() == "gpu";
   EXPECT_EQ(ServerProcess::Start({"--devices", "gpu"}).ok(), has_gpu);
   EXPECT_TRUE(ServerProcess::Start({"--devices", "0"}).ok());
@@ -256,7 +255,7 @@ TEST_F(Serving, AChoiceOfDevicesThatAreNotThereIsRefused) {
 }
 
 TEST_F(Serving, AHopperGpuPassesTheCheckOfItsMainLoop) {
-  const v1::Device device = SharedServer(false).client().ListDevices().value().devices(0);
+  const v1::Device device = SharedServer().client().ListDevices().value().devices(0);
   if (!absl::StrContains(device.name(), "NVIDIA H")) GTEST_SKIP() << "on " << device.name();
   EXPECT_EQ(device.main_loop(), "hopper");
 }

@@ -34,9 +34,9 @@ void OperatorFixture::ExpectCorrect(v1::ExecuteRequest request, int64_t samples)
   });
 }
 
-void OperatorFixture::ExpectCorrectBothWays(const v1::ExecuteRequest& operation) {
-  ExpectCorrect(operation);
-  ExpectCorrect(WithConstantWeights(operation));
+void OperatorFixture::ExpectCorrectBothWays(const v1::ExecuteRequest& operation, int64_t samples) {
+  ExpectCorrect(operation, samples);
+  ExpectCorrect(WithConstantWeights(operation), samples);
 }
 
 void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request, int packs) {
@@ -89,8 +89,8 @@ void OperatorFixture::AwaitOldest() {
   if (!failure.empty()) ADD_FAILURE() << failure;
 }
 
-std::string MainLoopName(const testing::TestParamInfo<bool>& info) {
-  return info.param ? "portable" : "best";
+std::string MainLoopName(const testing::TestParamInfo<ForcedLoop>& info) {
+  return std::string(info.param ? NameOf(*info.param) : "best");
 }
 
 }  // namespace fuseline::test

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
 #include "tests/support/requests.h"
+#include "tests/support/rig.h"
 #include "tests/support/server_process.h"
 #include "tests/support/tensors.h"
 
@@ -19,9 +20,7 @@ namespace fuseline::test {
 
 // Checks run side by side, because most of their time is the server compiling. A failure is
 // reported with its request, at the latest when the test ends.
-//
-// The parameter says whether the portable main loop is forced.
-class OperatorFixture : public testing::TestWithParam<bool> {
+class OperatorFixture : public testing::TestWithParam<ForcedLoop> {
  protected:
   using Check = std::function<absl::Status(const v1::ExecuteRequest&)>;
 
@@ -31,7 +30,7 @@ class OperatorFixture : public testing::TestWithParam<bool> {
   void ExpectCorrect(v1::ExecuteRequest request, int64_t samples = 0);
 
   // An operation as it is, and again with constant weights, which are packed ahead of time.
-  void ExpectCorrectBothWays(const v1::ExecuteRequest& operation);
+  void ExpectCorrectBothWays(const v1::ExecuteRequest& operation, int64_t samples = 0);
 
   // As ExpectCorrect, and it must take at most this many kernels, and this many more that only pack
   // an operand.
@@ -54,13 +53,13 @@ class OperatorFixture : public testing::TestWithParam<bool> {
   std::deque<std::future<std::string>> failures_;
 };
 
-std::string MainLoopName(const testing::TestParamInfo<bool>& info);
+std::string MainLoopName(const testing::TestParamInfo<ForcedLoop>& info);
 
 }  // namespace fuseline::test
 
-// Declares a suite for TEST_P whose tests end in /best and /portable.
+// Declares a suite for TEST_P whose tests end in /best, /portable and so on.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are type names.
 #define FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(suite, fixture) \
   using suite = fixture;                                  \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::Bool(), ::fuseline::test::MainLoopName)
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(LoopsToTest()), MainLoopName)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -147,13 +148,18 @@ class DeviceRig final : public Rig, BatchSource {
 
 }  // namespace
 
-Rig& SharedRig(bool portable) {
-  if (portable) {
-    static Rig& forced = *new DeviceRig({.main_loop = MainLoop::kPortable});
-    return forced;
-  }
-  static Rig& best = *new DeviceRig({});
-  return best;
+Rig& SharedRig(ForcedLoop loop) {
+  static absl::Mutex mutex;
+  static auto& rigs = *new std::map<ForcedLoop, DeviceRig>;
+  const absl::MutexLock lock(mutex);
+  return rigs.try_emplace(loop, DeviceOptions{.main_loop = loop}).first->second;
+}
+
+std::vector<ForcedLoop> LoopsToTest() {
+  static const MainLoop best = OpenDevices({}).value()[0]->info.target.loop;
+  std::vector<ForcedLoop> loops = {std::nullopt, MainLoop::kPortable};
+  if (best > MainLoop::kAmpere) loops.emplace_back(MainLoop::kAmpere);
+  return loops;
 }
 
 }  // namespace fuseline::test

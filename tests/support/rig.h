@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "fuseline/v1/service.pb.h"
 #include "graph/graph.h"
+#include "tests/support/server_process.h"
 
 namespace fuseline::test {
 
@@ -33,7 +34,10 @@ class Rig {
       absl::Span<const v1::ExecuteRequest> requests) = 0;
 };
 
-// On the default device, with its best main loop or with the portable one.
-Rig& SharedRig(bool portable);
+// On the default device. Thread-safe.
+Rig& SharedRig(ForcedLoop loop = {});
+
+// The default device's best main loop, and each other that it can run as a GPU would.
+std::vector<ForcedLoop> LoopsToTest();
 
 }  // namespace fuseline::test

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <map>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
@@ -91,12 +92,12 @@ int ServerProcess::Stop() {
   return exit_status_;
 }
 
-ServerProcess& SharedServer(bool portable) {
-  if (portable) {
-    static const std::unique_ptr<ServerProcess> server = StartOrDie({"--main-loop", "portable"});
-    return *server;
+ServerProcess& SharedServer(ForcedLoop loop) {
+  static std::map<ForcedLoop, std::unique_ptr<ServerProcess>> servers;
+  std::unique_ptr<ServerProcess>& server = servers[loop];
+  if (server == nullptr) {
+    server = loop ? StartOrDie({"--main-loop", std::string(NameOf(*loop))}) : StartOrDie({});
   }
-  static const std::unique_ptr<ServerProcess> server = StartOrDie({});
   return *server;
 }
 

@@ -6,11 +6,13 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/client.h"
+#include "kernels/target.h"
 
 namespace fuseline::test {
 
@@ -50,8 +52,10 @@ class ServerProcess {
   std::unique_ptr<Client> client_;
 };
 
-// A server that all tests share, with the portable main loop or the device's best. The first call
-// starts it and belongs on the main thread.
-ServerProcess& SharedServer(bool portable);
+// Empty for the device's best.
+using ForcedLoop = std::optional<MainLoop>;
+
+// A server that all tests share. The first call starts it and belongs on the main thread.
+ServerProcess& SharedServer(ForcedLoop loop = {});
 
 }  // namespace fuseline::test

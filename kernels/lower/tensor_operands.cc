@@ -1,0 +1,143 @@
+#include "kernels/lower/tensor_operands.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/lower/fold.h"
+
+namespace fuseline {
+namespace {
+
+using enum CType;
+
+CType StorageIn(const Expression& load) { return load->access()->storage; }
+
+// Elements in the 16 bytes that every copy is aligned to.
+int PieceOf(const Expression& load) { return 16 / BytesOf(StorageIn(load)); }
+
+// Whether 16-byte copies can read a tensor as it lies: the last axis contiguous, it and every other
+// stride a multiple of 16 bytes, and each axis from `first_plain` on a single stride.
+bool IsCopyable(const Expression& value, const Shape& shape, size_t first_plain) {
+  const auto axes = value->access()->map.Split(shape);
+  const int piece = PieceOf(value);
+  const int64_t start = value->access()->map.start();
+  // A gather adds a row's offset to a column's, which would count the start twice.
+  if (first_plain == 0 ? start != 0 : start % piece != 0) return false;
+  if (!axes || axes->back() != Layout{{shape.back(), 1}} || shape.back() % piece != 0) return false;
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    const Layout& layout = (*axes)[axis];
+    const bool plain = layout.empty() || (layout.size() == 1 && layout[0].stride > 0);
+    const auto aligned = [&](Digit digit) { return digit.stride % piece == 0; };
+    if ((axis >= first_plain && !plain) || !std::ranges::all_of(layout, aligned)) return false;
+  }
+  return true;
+}
+
+Matrices MakeCopyable(const Matrices& matrices, Draft& draft) {
+  if (!matrices.gather && IsCopyable(matrices.value, matrices.shape(), 1)) return matrices;
+  return Pack(matrices, StorageIn(matrices.value), PieceOf(matrices.value), /*panels=*/false,
+              draft);
+}
+
+// Repacks a convolution so that each tap is whole pieces of 16 bytes, in the image and the filters.
+void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
+  Image& image = gather.sliding.image;
+  const Shape shape = image.ToShape(ImageLayout::kNhwc);
+  const int64_t channels = gather.channels;
+  const int piece = PieceOf(p.a.value);
+  if (channels % piece == 0 && IsCopyable(p.a.value, shape, 0)) return;
+  const auto pad_channels = [&](const Expression& value, int64_t count) {
+    return Pack({1, count / channels, channels, value}, StorageIn(value), piece, false, draft)
+        .value;
+  };
+  p.a.value = pad_channels(p.a.value, Product(shape));
+  if (channels % piece == 0) return;
+  p.b.value = pad_channels(p.b.value, Product(p.b.shape()));
+  gather.channels = RoundUp(channels, piece);
+  image.channels = image.channels / channels * gather.channels;
+  p.a.columns = p.b.columns = p.k() / channels * gather.channels;
+}
+
+// Over (batch, m, n). It is computed at load if B is constant.
+Expression ColumnSums(const MatrixProduct& p, Draft& draft) {
+  const bool folding = std::exchange(draft.folding, draft.folding || p.b.IsConstant(draft));
+  const int64_t count = p.batch() * p.n();
+  const Access sums = {draft.AddBuffer(count * BytesOf(kUint)), kUint, {}};
+  LowerFold({Monoid::Sum(), p.b.value}, {count, p.k()}, {{sums}, {FromLoop(kUint)}}, draft);
+  draft.folding = folding;
+  return Load(sums.buffer, kUint,
+              IndexMap::Broadcast({p.batch(), 1, p.n()}, {p.batch(), p.m(), p.n()}));
+}
+
+// Tensor cores multiply the codes themselves, and the epilogue takes the zero points out:
+//   sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * sum(b - zb)
+void UseCodes(const ZeroPoints& zero, TensorOperands& operands, Draft& draft) {
+  MatrixProduct& p = operands.product;
+  Expression sum = FromLoop(kUint);
+  operands.row_sums = zero.b != nullptr;
+  if (zero.b != nullptr) sum = Apply(kUint, "$0 - $1 * $2", {sum, zero.b, FromLoop(kUint, 1)});
+  if (zero.a != 0) sum = Apply(kUint, "$0 - $a * $1", {sum, ColumnSums(p, draft)}, {zero.a});
+  p.epilogue = p.epilogue.Given({sum});
+  for (Matrices* operand : {&p.a, &p.b}) {
+    const Access codes = LoadsOf({operand->value})[0];
+    operand->value = Load(codes.buffer, codes.storage, codes.map);
+  }
+  if (zero.a != 0 && p.a.gather && p.a.gather->sliding.window.pad != Window().pad) {
+    const Matrices pixel = {1, 1, p.a.gather->channels, Apply(p.a.value->type, "$a", {}, {zero.a})};
+    operands.padding = Pack(pixel, pixel.value->type, 16, /*panels=*/false, draft).value;
+  }
+}
+
+Matrices SplitPlanes(const Matrices& b, bool short_terms, Draft& draft) {
+  constexpr int kPiece = 4;
+  const Shape planes = {b.batch, 2, b.rows * RoundUp(b.columns, kPiece)};
+  const BufferId buffer = AddPackedBuffer(b, planes, kFloat, draft);
+  KernelWriter writer(draft);
+  writer.DefineFlag("SHORT_TERMS", short_terms);
+  writer.Include("tensor_cores");
+  writer.Include("split_planes");
+  const Epilogue epilogue = {{{buffer, kFloat, IndexMap::Slice(planes, 1, 0, 1)},
+                              {buffer, kFloat, IndexMap::Slice(planes, 1, 1, 1)}},
+                             {Apply(kFloat, "high_plane($0)", {FromLoop(kFloat)}),
+                              Apply(kFloat, "low_plane($0)", {FromLoop(kFloat)})}};
+  LaunchPack(b, kPiece, epilogue, draft.target, std::move(writer));
+  return {b.batch, 2 * b.rows, RoundUp(b.columns, kPiece), Load(buffer, kFloat)};
+}
+
+}  // namespace
+
+std::string TensorOperands::Types() const {
+  if (arithmetic == Arithmetic::kHalf) return "f32.f16.f16";
+  if (arithmetic != Arithmetic::kBytes) return "f32.tf32.tf32";
+  const auto name = [](const Matrices& x) { return StorageIn(x.value) == kChar ? ".s8" : ".u8"; };
+  return absl::StrCat("s32", name(product.a), name(b));
+}
+
+Arithmetic ArithmeticOf(const MatrixProduct& product) {
+  // From here on, the short terms' error is within three times that of summing in F32.
+  constexpr int64_t kLongSum = 512;
+  if (product.zero_points) return Arithmetic::kBytes;
+  if (LoadsOf({product.b.value})[0].storage == kHalf) return Arithmetic::kHalf;
+  if (product.allow_tf32) return Arithmetic::kTf32;
+  return product.k() >= kLongSum ? Arithmetic::kShortSplit : Arithmetic::kSplit;
+}
+
+TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {
+  TensorOperands operands = {ArithmeticOf(product), product};
+  MatrixProduct& p = operands.product;
+  if (product.zero_points) UseCodes(*product.zero_points, operands, draft);
+  if (p.a.gather && !p.a.gather->locally_connected) {
+    MakeGatherable(p, *p.a.gather, draft);
+  } else {
+    p.a = MakeCopyable(p.a, draft);
+  }
+  // The tensor cores read F16 either way round, so it is transposed only where that is free.
+  operands.b_along_k =
+      operands.arithmetic != Arithmetic::kHalf || !p.b.IsContiguous(1) || p.b.IsConstant(draft);
+  operands.b = operands.split()
+                   ? SplitPlanes(p.b, operands.arithmetic == Arithmetic::kShortSplit, draft)
+                   : MakeCopyable(operands.b_along_k ? p.b : p.b.Transposed(), draft);
+  return operands;
+}
+
+}  // namespace fuseline
