@@ -17,6 +17,7 @@ constexpr int kMaxRows = 120;
 constexpr int kMaxColumns = 512;
 constexpr int kMaxCopiedDepth = 256;
 constexpr int kMaxTaps = 49;
+constexpr int kDepthInPlace = 1024;  // A strip then stays in L1.
 
 struct RegisterBlock {
   int strip;    // Rows.
@@ -31,6 +32,7 @@ struct RegisterBlock {
 // one are for where that would be much padding.
 RegisterBlock ChooseRegisters(const Target& target, CType sum, int64_t m, int64_t n) {
   const int width = std::clamp(target.vector_floats * 4 / BytesOf(sum), 4, 16);
+  if (n <= 4) return {8, 1, 4};
   const int64_t vectors = CeilDiv(n, width);
   if (vectors == 1) return {8, 1, width};
   if (vectors == 3) return {4, 3, width};
@@ -42,30 +44,43 @@ Shape DomainOf(const Matrices& a) {
   return a.gather ? a.gather->sliding.image.ToShape(ImageLayout::kNhwc) : a.shape();
 }
 
-// The distance between neighbouring channels or columns, if the kernel can read A where it lies.
-std::optional<int64_t> StrideInPlace(const Matrices& a, CType sum) {
+// How the kernel reads A where it lies.
+struct InPlace {
+  int64_t stride = 1;  // Between channels.
+  int64_t span = 1;    // Taps that lie end to end.
+  int64_t depth = 0;   // Of a slice.
+};
+
+// Equal slices of whole units.
+int64_t SliceDepth(int64_t k, int64_t unit, int64_t most_units) {
+  const int64_t units = CeilDiv(k, unit);
+  return CeilDiv(units, CeilDiv(units, std::clamp<int64_t>(kDepthInPlace / unit, 1, most_units))) *
+         unit;
+}
+
+std::optional<InPlace> FindInPlace(const Matrices& a, CType sum) {
   const Access* load = a.value->access();
   if (load == nullptr || load->storage != sum) return std::nullopt;
   const auto axes = load->map.Split(DomainOf(a));
   if (!axes || axes->back().size() > 1) return std::nullopt;
-  const int64_t stride = axes->back().empty() ? 1 : axes->back()[0].stride;
-  if (!a.gather) return stride == 1 ? std::optional(stride) : std::nullopt;
+  const auto stride_of = [](const Layout& axis) { return axis.empty() ? 1 : axis[0].stride; };
+  const int64_t stride = stride_of(axes->back());
+  if (!a.gather) {
+    if (stride != 1) return std::nullopt;
+    return InPlace{.depth = SliceDepth(a.columns, /*unit=*/16, kDepthInPlace)};
+  }
+
+  const auto& [sliding, channels, locally_connected] = *a.gather;
   // A tap's offset is added to a window's, so each axis needs a single stride.
   const bool linear = std::ranges::all_of(*axes, [](const Layout& l) { return l.size() <= 1; });
   // Planes are as good as pixels where there are few, but the padding's zeros must span them.
-  const bool few_planes = a.gather->channels < 4 && stride > 0 && stride <= 1 << 20;
-  if (!linear || a.gather->locally_connected || (stride != 1 && !few_planes)) return std::nullopt;
-  return stride;
-}
-
-// Without a copy to hold, slices are as deep as keeps a block's rows in L2. They take whole taps,
-// or whole cache lines.
-int64_t DepthInPlace(const Matrices& a) {
-  constexpr int64_t kDepth = 1024;
-  const int64_t unit = a.gather ? a.gather->channels : 16;
-  const int64_t units = CeilDiv(a.columns, unit);
-  const int64_t most = std::clamp<int64_t>(kDepth / unit, 1, a.gather ? kMaxTaps : kDepth);
-  return CeilDiv(units, CeilDiv(units, most)) * unit;
+  const bool few_planes = channels < 4 && stride > 0 && stride <= 1 << 20;
+  if (!linear || locally_connected || (stride != 1 && !few_planes)) return std::nullopt;
+  const bool joined = stride == 1 &&
+                      stride_of((*axes)[2]) * sliding.window.dilation[1] == channels &&
+                      sliding.taps[1] <= std::min<int64_t>(kMaxTaps, kDepthInPlace / channels);
+  const int64_t span = joined ? sliding.taps[1] : 1;
+  return InPlace{stride, span, SliceDepth(a.columns, span * channels, kMaxTaps / span)};
 }
 
 // A work-item's part of the result.
@@ -99,15 +114,17 @@ BufferId AddZeros(int64_t bytes, Draft& draft) {
   return zeros.buffer;
 }
 
-void DefineInPlace(const Matrices& a, int64_t stride, Draft& draft, KernelWriter& writer) {
+void DefineInPlace(const Matrices& a, const InPlace& place, Draft& draft, KernelWriter& writer) {
   const Access& load = *a.value->access();
   writer.Data("a_data", load.buffer);
   writer.Offset("a_offset", load.map, DomainOf(a));
   if (!a.gather) return;
   const int64_t channels = a.gather->channels;
-  writer.Define("FEW_CHANNELS", channels < 4 ? channels : 0);
-  writer.Unsigned("channel_stride", stride);
-  writer.Data("zeros", AddZeros(((channels - 1) * stride + 1) * BytesOf(load.storage), draft));
+  writer.Define("PLANES", place.stride == 1 ? 0 : channels);
+  writer.Unsigned("span", place.span);
+  writer.Unsigned("channel_stride", place.stride);
+  const int64_t reach = (channels - 1) * place.stride + 1;
+  writer.Data("zeros", AddZeros(reach * BytesOf(load.storage), draft));
 }
 
 }  // namespace
@@ -116,11 +133,11 @@ void LowerOnCpuLoop(const MatrixProduct& p, Draft& draft) {
   const CType sum = p.b.value->type;
   const RegisterBlock registers = ChooseRegisters(draft.target, sum, p.m(), p.n());
   const Matrices b = Pack(p.b.Transposed(), sum, registers.columns(), /*panels=*/true, draft);
-  const std::optional<int64_t> stride = StrideInPlace(p.a, sum);
-  const int64_t depth = stride ? DepthInPlace(p.a) : kMaxCopiedDepth;
+  const std::optional<InPlace> place = FindInPlace(p.a, sum);
+  const int64_t depth = place ? place->depth : kMaxCopiedDepth;
   const Block all = {CeilDiv(p.m(), registers.strip), CeilDiv(p.n(), registers.columns())};
   const Block most = {kMaxRows / registers.strip, kMaxColumns / registers.columns()};
-  const Block block = ChooseBlock(p.batch(), all, most, !stride, draft.target.compute_units);
+  const Block block = ChooseBlock(p.batch(), all, most, !place, draft.target.compute_units);
   const int64_t row_blocks = CeilDiv(all.strips, block.strips);
   const int64_t panel_blocks = CeilDiv(all.panels, block.panels);
 
@@ -138,7 +155,7 @@ void LowerOnCpuLoop(const MatrixProduct& p, Draft& draft) {
   writer.Define("MAX_TAPS", kMaxTaps);
   writer.Define("MAX_ROWS", kMaxRows);
   writer.Define("MAX_PANELS", most.panels);
-  writer.DefineFlag("IN_PLACE", stride.has_value());
+  writer.DefineFlag("IN_PLACE", place.has_value());
   writer.DefineFlag("GATHER", p.a.gather.has_value());
   writer.Unsigned("depth", depth);
   writer.Unsigned("block_rows", block.strips * registers.strip);
@@ -146,14 +163,15 @@ void LowerOnCpuLoop(const MatrixProduct& p, Draft& draft) {
   writer.Unsigned("band_panels", band);
   writer.Unsigned("pace", CeilDiv(4 * step_bytes, block.strips));  // One band during the last.
   writer.Divisor("row_blocks", row_blocks);
-  writer.Divisor("panel_blocks", panel_blocks);
+  writer.Divisor("batches", p.batch());
   writer.Data("packed_b", b.value->access()->buffer);
   p.DefineIn(registers.width, writer);
   p.a.DefineRows(registers.width, /*whole=*/false, writer);
-  if (stride) DefineInPlace(p.a, *stride, draft, writer);
+  if (place) DefineInPlace(p.a, *place, draft, writer);
+  writer.Include("cpu_runs");
   std::move(writer).Launch("matrix_cpu", p.batch() * row_blocks * panel_blocks,
                            absl::StrCat(registers.strip, "x", registers.columns(), " in registers",
-                                        stride ? "" : ", copying A"));
+                                        place ? "" : ", copying A"));
 }
 
 }  // namespace fuseline

@@ -168,7 +168,7 @@ TEST(Plans, ArgumentsStayWithinTheDevicesLimit) {
 
 TEST(Plans, ATemporaryPastTheLimitOnElementsIsRefused) {
   const absl::StatusOr<Plan> plan =
-      TryPlan({.inputs = {{"a", Declared(kF16, {5, 1 << 28})}, {"b", Declared(kF16, {1 << 28, 2})}},
+      TryPlan({.inputs = {{"a", Declared(kF16, {5, 1 << 28})}, {"b", Declared(kF16, {1 << 28, 5})}},
                .nodes = {"y = gemm(a, b)"}},
               kCpu);
   EXPECT_EQ(plan.status().code(), absl::StatusCode::kResourceExhausted);

@@ -13,7 +13,7 @@ using CpuLoop = OperatorFixture;
 INSTANTIATE_TEST_SUITE_P(, CpuLoop, testing::Values(ForcedLoop()), MainLoopName);
 
 TEST_P(CpuLoop, EveryRegisterBlockIsAccurate) {
-  for (const int64_t n : {8, 16, 24, 32}) {
+  for (const int64_t n : {4, 8, 16, 24, 32}) {
     for (const int64_t m : {48, 49}) {
       ExpectCorrect(Operation("gemm", {random(kF32, {m, 21}), random(kF32, {21, n})}));
     }
@@ -24,9 +24,9 @@ TEST_P(CpuLoop, SlicesTakeWholeTaps) {
   const auto check = [&](int64_t side, int64_t channels) {
     ExpectCorrect(
         Operation("conv2d pad: [2, 1, 1, 2]",
-                  {random(kF32, {2, 9, 10, channels}), random(kF32, {16, side, side, channels})}));
+                  {random(kF32, {2, 9, 21, channels}), random(kF32, {16, side, side, channels})}));
   };
-  for (const int64_t channels : {113, 114, 1025}) check(3, channels);
+  for (const int64_t channels : {113, 114, 341, 342, 1025}) check(3, channels);
   for (const int64_t side : {7, 8}) check(side, 5);
 }
 
