@@ -143,9 +143,12 @@ void LowerOnTensorCores(const Attention& op, const Site& site, const Sizes& size
   writer.DefineFlag("PLAIN", plain);
   const auto define_staged = [&](const std::string& name, const Expression& value,
                                  const Shape& shape) {
-    if (!plain) return writer.Loader("load_" + name, value, {shape, 2, run});
-    writer.Data(name + "_data", value->access()->buffer);
-    writer.Offset(name + "_offset", value->access()->map, shape);
+    if (plain) {
+      writer.Data(name + "_data", value->access()->buffer);
+      writer.Offset(name + "_offset", value->access()->map, shape);
+    } else {
+      writer.Loader("load_" + name, value, {shape, 2, run});
+    }
   };
   define_staged("k", site.operands[1], sizes.k());
   define_staged("v", site.operands[2], sizes.v());

@@ -20,6 +20,8 @@ namespace {
 
 constexpr int64_t kHeads = 3;
 
+using Values = std::vector<std::vector<double>>;  // Of each operand.
+
 // The masks are [queries, keys], and all heads share them.
 struct Problem {
   ElementType type;
@@ -55,21 +57,32 @@ struct Problem {
     return std::move(builder).Build("attention").value();
   }
 
+  // The score of a query and a key of its head, and the sum of its products' magnitudes.
+  std::pair<double, double> Score(const Values& x, int64_t row, int64_t key) const {
+    double score = 0;
+    double size = 0;
+    for (int64_t d = 0; d < depth; ++d) {
+      const double term = op.scale * x[0][row * depth + d] * x[1][key * depth + d];
+      score += computed ? -term : term;
+      size += std::abs(term);
+    }
+    const int64_t place = row % queries * keys + key % keys;
+    if (masks > 0) score += x[3][place];
+    if (masks > 1 && x[4][place] == 0) score = op.fill;
+    return {score, size};
+  }
+
   // One row of the result. An error in a score is a relative error in its weight.
-  std::vector<Interval> Expected(const std::vector<std::vector<double>>& x, int64_t row) const {
+  std::vector<Interval> Expected(const Values& x, int64_t row) const {
     const double rounded = op.allow_f16 || op.allow_tf32 ? 0x1p-10 : 0;
     const double stored = type == kF16 ? 0x1p-11 : 0;
     const int64_t first_key = row / queries * keys;
-    std::vector<double> scores(keys);
-    std::vector<double> errors(keys, RoundingOver(keys) + stored + 2 * rounded);
+    std::vector<double> scores;
+    std::vector<double> errors;
     for (int64_t j = 0; j < keys; ++j) {
-      for (int64_t d = 0; d < depth; ++d) {
-        const double term = op.scale * x[0][row * depth + d] * x[1][(first_key + j) * depth + d];
-        scores[j] += computed ? -term : term;
-        errors[j] += (kEpsilon + rounded) * std::abs(term);
-      }
-      if (masks > 0) scores[j] += x[3][row % queries * keys + j];
-      if (masks > 1 && x[4][row % queries * keys + j] == 0) scores[j] = op.fill;
+      const auto [score, size] = Score(x, row, first_key + j);
+      scores.push_back(score);
+      errors.push_back(RoundingOver(keys) + stored + 2 * rounded + (kEpsilon + rounded) * size);
     }
     double top = -kInf;
     for (const double score : scores) top = std::fmax(top, score);
@@ -102,7 +115,7 @@ class Attentions : public testing::TestWithParam<ForcedLoop> {
                                  p.masks));
     if (operands.empty()) operands = p.RandomOperands();
     std::vector<Tensor> inputs;
-    std::vector<std::vector<double>> values;
+    Values values;
     for (const v1::Tensor& operand : operands) {
       inputs.push_back({TypeOf(operand), std::string(operand.data())});
       values.push_back(ValuesOf(operand));
@@ -127,7 +140,7 @@ INSTANTIATE_TEST_SUITE_P(, Attentions, testing::ValuesIn(LoopsToTest()), MainLoo
 
 TEST_P(Attentions, TakeAnyLengths) {
   for (const ElementType& type : {kF32, kF16}) {
-    for (const auto& [queries, keys] : {std::pair{2, 2}, {17, 63}, {64, 128}, {130, 197}}) {
+    for (const auto& [queries, keys] : {std::pair{2, 2}, {17, 63}, {64, 128}, {600, 197}}) {
       ExpectCorrect({type, queries, keys, 16, 16});
     }
   }
@@ -137,7 +150,7 @@ TEST_P(Attentions, SpreadNanAndInfNoFurtherThanTheMathsSays) {
   for (const bool zero_for_nan : {false, true}) {
     const Problem p = {zero_for_nan ? kF16 : kF32,
                        19,
-                       70,
+                       140,
                        8,
                        8,
                        {.fill = -INFINITY, .zero_for_nan = zero_for_nan},
@@ -146,7 +159,7 @@ TEST_P(Attentions, SpreadNanAndInfNoFurtherThanTheMathsSays) {
     for (int64_t j = 0; j < p.keys; ++j) {
       x[3] = WithElement(x[3], j, -kInf);                             // No key at all.
       x[4] = WithElement(x[4], p.keys + j, j == p.keys - 1 ? 1 : 0);  // Only the last.
-      x[3] = WithElement(x[3], 2 * p.keys + j, j < 65 ? -Traits(p.type.dtype).highest : 0);
+      x[3] = WithElement(x[3], 2 * p.keys + j, j < 130 ? -Traits(p.type.dtype).highest : 0);
     }
     x[0] = WithElement(x[0], 5 * p.depth, kNaN);
     // The first key and value of a head lie where the last head's padding would be read from.
@@ -192,6 +205,7 @@ TEST(AttentionPlans, UseTensorCoresForWholeRunsThatFitTheRegisters) {
   EXPECT_EQ(KernelFor({kF16, 4, 4, 12, 16}, MainLoop::kHopper), "attention");
   EXPECT_EQ(KernelFor({kF16, 4, 4, 16, 12}, MainLoop::kHopper), "attention");
   EXPECT_EQ(KernelFor({kF16, 4, 4, 16, 16}, MainLoop::kPortable), "attention");
+  EXPECT_EQ(KernelFor({kF16, 4, 4, 16, 16}, MainLoop::kCpu), "attention_cpu");
 }
 
 }  // namespace
