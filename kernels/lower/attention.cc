@@ -81,7 +81,8 @@ void LowerOnCpu(const Attention& op, const Site& site, const Sizes& sizes, Draft
   DefineOperands(site, sizes, 16, writer);
   const Traversal scores = {sizes.scores(), 2, 16};
   writer.Loader("masked", Score(op, site, sizes), scores, {kFloat});
-  writer.Loader("weight", Apply(kFloat, "exp($0)", {FromLoop(kFloat)}), scores, {kFloat});
+  writer.Loader("weight", Apply(kFloat, "math_decay$W($0 * M_LOG2E_F)", {FromLoop(kFloat)}), scores,
+                {kFloat});
   std::move(writer).LaunchUnits("attention_cpu", sizes.heads * query_blocks,
                                 block_queries * sizes.keys * sizes.depth,
                                 absl::StrCat(block_queries, " queries at a time"));
