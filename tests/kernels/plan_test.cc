@@ -126,6 +126,17 @@ TEST(Plans, WhatStaysOnTheDeviceDoesNotGrowWithTheBatch) {
   }
 }
 
+TEST(Plans, OneRowTimesASmallMatrixIsOneLaunch) {
+  for (const ElementType type : {kF32, kF16}) {
+    for (const auto& [n, k] : {std::pair{783, 1021}, {623, 941}, {1000, 2048}, {4096, 4096}}) {
+      const NamedTensors inputs = {{"a", Declared(type, {1, k})}, {"b", Declared(type, {k, n})}};
+      EXPECT_THAT(Kernels(PlanFor({inputs, {}, {"y = gemm(a, b)"}}, kHopper)),
+                  ElementsAre("reduce"))
+          << n;
+    }
+  }
+}
+
 TEST(Plans, UnusedNodesCostNothing) {
   const Plan plan = PlanFor(
       {.inputs = {{"x", Declared(kF32, {8, 8})}}, .nodes = {"unused = gemm(x, x)", "y = relu(x)"}},

@@ -101,6 +101,16 @@ TEST_P(Convolutions, DepthwiseTakesAnyMultiplier) {
   });
 }
 
+TEST_P(Convolutions, DepthwiseTakesEveryUsualWindowAndLargerOnes) {
+  ExpectCorrect(RandomConv(kF16, {{2, 13, 19, 16}, {16, 3, 3, 1}, "groups: 16 stride: [2, 2]"}));
+  ExpectCorrect(RandomConv(
+      kF32, {{1, 9, 21, 16}, {16, 5, 5, 1}, "groups: 16 stride: [2, 2] pad: [1, 2, 2, 1]"}));
+  for (const int64_t taps : {7, 8}) {
+    ExpectCorrect(
+        RandomConv(kF32, {{1, 8, 19, 4}, {4, taps, taps, 1}, "groups: 4 pad: [3, 3, 3, 3]"}));
+  }
+}
+
 TEST_P(Convolutions, ChannelCountsOnBothSidesOfATileEdgeAreAccurate) {
   for (const ElementType type : {kF32, kF16}) {
     for (const int64_t edge : {2, 8, 16, 32, 64, 128, 256}) {
@@ -182,6 +192,15 @@ TEST_P(Pooling, TakesAnyWindowTypeAndLayout) {
     ExpectCorrectOn(uneven, kF16, {2, 9, 7, 5}, v1::NCHW);
   }
   ExpectCorrectOn("pool2d size: [2, 2] stride: [3, 3]", kF32, {3, 16, 17, 33});
+}
+
+TEST_P(Pooling, SquareWindowsLeaveOutThePadding) {
+  for (const char* op : {"MAX", "AVERAGE"}) {
+    const std::string pool =
+        absl::StrCat("pool2d size: [3, 3] stride: [2, 2] pad: [1, 1, 1, 1] op: ", op);
+    ExpectCorrect(
+        Operation(pool, {WithElement(random(kF32, {2, 9, 13, 16}, Range{-2, -1}), 0, kNaN)}));
+  }
 }
 
 TEST_P(Pooling, CoversTheWholeImageByDefault) {
