@@ -42,19 +42,17 @@ INLINE Result VEC(FOLD, _warp)(Seat seat, Result total) {
 }
 #endif
 
-// Gives every member the fold of all that they hold. The whole work-group must call it.
-INLINE Result VEC(FOLD, _team)(Seat seat, local Result* board, Totals held) {
-#if ALONG_ROW
-  LANES(Total, WIDTH) mine = {held};
+INLINE Total VEC(FOLD, _lanes)(Totals all) {
+  LANES(Total, WIDTH) mine = {all};
   UNROLL for (int l = WIDTH - 1; l > 0; --l) {  // As a tree, in which l's parent lacks its top bit.
     const int parent = l - (l >= 8 ? 8 : l >= 4 ? 4 : l >= 2 ? 2 : 1);
     mine.lane[parent] = COMBINE(mine.lane[parent], mine.lane[l]);
   }
-  Total total = mine.lane[0];
-#else
-  Result total = held;
-#endif
+  return mine.lane[0];
+}
 
+// Gives every member the fold of their totals. The whole work-group must call it.
+INLINE Result VEC(FOLD, _members)(Seat seat, local Result* board, Result total) {
 #if GROUP_SIZE > 1
   const uint item = get_local_id(0), leader = item - seat.member * seat.spacing;
 #endif
@@ -85,6 +83,15 @@ INLINE Result VEC(FOLD, _team)(Seat seat, local Result* board, Totals held) {
   total = board[leader];
 #endif
   return total;
+}
+
+// The same, from their vectors of elements.
+INLINE Result VEC(FOLD, _team)(Seat seat, local Result* board, Totals all) {
+#if ALONG_ROW
+  return VEC(FOLD, _members)(seat, board, VEC(FOLD, _lanes)(all));
+#else
+  return VEC(FOLD, _members)(seat, board, all);
+#endif
 }
 
 #undef Totals

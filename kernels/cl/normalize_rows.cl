@@ -22,7 +22,8 @@ KERNEL normalize_rows(KERNEL_PARAMETERS) {
   ENTER(cx);
   local VEC(float, RESULT_WIDTH) boards[2][GROUP_SIZE];
   FOR_GROUP_UNITS(block, cx->arg.blocks) {
-    const Seat seat = take_seat(cx, block);
+    // Pieces go backwards, so that the launch that reads them again finds the first in cache.
+    const Seat seat = take_seat(cx, PIECES && GROUP_SIZE > 1 ? cx->arg.blocks - 1 - block : block);
     const int lanes = element_lanes(seat);
     const uint4 nowhere = 0;
     const float length = min(cx->arg.piece, cx->arg.length - seat.piece * cx->arg.piece);
@@ -52,7 +53,19 @@ KERNEL normalize_rows(KERNEL_PARAMETERS) {
     }
 #else
     const Vector common = factor(cx, nowhere, RESULT_WIDTH, sum);
-    FOR_HELD(i) if (INSIDE(i)) finish(cx, AT(i), lanes, fetch(cx, AT(i), lanes), held[i], common);
+#if GROUP_SIZE > 1
+    if (!INSIDE(0)) return;
+    // No load can pass a store, so a scale or a shift is fetched a few vectors ahead.
+    enum { kAhead = 8 / WIDTH };
+    Operands operands[HELD];
+    REPEAT(i, HELD + kAhead) {
+      if (i < HELD) operands[i] = fetch(cx, AT(i), lanes);
+      const int j = i - kAhead;
+      if (j >= 0 && INSIDE(j)) finish(cx, AT(j), lanes, operands[j], held[j], common);
+    }
+#else
+    FOR_HELD(i) finish(cx, AT(i), lanes, fetch(cx, AT(i), lanes), held[i], common);
+#endif
 #endif
   }
 }

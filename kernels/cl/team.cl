@@ -9,15 +9,10 @@
 // does not fit starts early instead, and repeats some elements or, across rows, some results. Only
 // a CPU has ragged vectors, across rows. On a GPU, OVERLAPPING says that WIDTH divides unevenly.
 //
-// The host defines ALONG_ROW, WIDTH, OVERLAPPING, and the arguments rows, length, piece,
-// team_shift, row_blocks and blocks.
+// The host defines ALONG_ROW, WIDTH, RESULT_WIDTH (the rows of a unit), OVERLAPPING, and the
+// arguments rows, length, piece, team_shift, row_blocks and blocks.
 
-#if ALONG_ROW
-#define RESULT_WIDTH 1
-#else
-#define RESULT_WIDTH WIDTH
-#endif
-enum { kStep = WIDTH / RESULT_WIDTH };  // How far one vector reaches along a row.
+enum { kStep = ALONG_ROW ? WIDTH : 1 };  // How far one vector reaches along a row.
 
 // The work-items of one of NVIDIA's warps can exchange registers, and need no barrier.
 #if defined(__NV_CL_C_VERSION) && GROUP_SIZE > 1

@@ -11,16 +11,13 @@ namespace {
 // Bounds the length of each chain of roundings.
 constexpr int64_t kMostSteps = 2048;
 
-// At this many registers, a multiprocessor holds this many work-items.
-constexpr int kRegisters = 64;
-constexpr int64_t kResident = 1024;
-
 // Running results for a strip of this many vectors take half of a first-level cache.
 constexpr int kStrip = 256;
 
-// A multiprocessor needs tens of kilobytes on their way to keep its share of memory busy.
+// A multiprocessor needs tens of kilobytes on their way to keep its share of memory busy. A CPU
+// gains only by following several rows, or by a whole cache line of bytes in each turn of its loop.
 int LoadsInFlight(const Target& target, const Teams& teams) {
-  if (target.is_cpu()) return teams.along_row ? 1 : 4;
+  if (target.is_cpu()) return teams.along_row && BytesOf(teams.heaviest.storage) > 1 ? 1 : 4;
   return teams.width == 1 ? 8 : 4;
 }
 
@@ -118,7 +115,7 @@ void LowerFold(const Fold& fold, Rows rows, const Epilogue& epilogue, Draft& dra
     if (teams.pieces() > 1) stores = {{teams.AddPartials(type, draft)}, {FromLoop(type)}};
 
     KernelWriter writer(draft, target.is_cpu() ? 1 : teams.group_size());
-    writer.SpendRegisters(kRegisters);
+    writer.SpendRegisters(64);
     teams.DefineIn(writer);
     DefineFold("fold", pass.monoid, type, writer);
     writer.Define("Sum", NameOf(type));

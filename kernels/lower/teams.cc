@@ -49,6 +49,7 @@ Access Teams::AddPartials(CType type, Draft& draft) const {
 void Teams::DefineIn(KernelWriter& writer) const {
   writer.DefineFlag("ALONG_ROW", along_row);
   writer.Define("WIDTH", width);
+  writer.Define("RESULT_WIDTH", result_width());
   writer.DefineFlag("OVERLAPPING", overlapping);
   writer.Unsigned("rows", rows.count);
   writer.Unsigned("length", rows.length);

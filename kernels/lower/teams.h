@@ -20,15 +20,16 @@ struct Teams {
   bool along_row = true;
   int width = 1;
   bool overlapping = false;  // See team.cl.
+  int together = 1;          // Rows in a unit, if lanes go along them.
   int size = 1;              // Work-items in a team, a power of two.
   int per_group = 1;         // Teams in a work-group.
   int64_t piece = 0;         // The length of each, or zero if rows are whole.
 
   int vector_bytes() const { return width * BytesOf(heaviest.storage); }
-  int result_width() const { return along_row ? 1 : width; }
+  int result_width() const { return along_row ? together : width; }
   int group_size() const { return size * per_group; }
   int64_t units() const { return CeilDiv(rows.count, result_width()); }
-  int64_t stride() const { return int64_t{width / result_width()} * size; }
+  int64_t stride() const { return int64_t{along_row ? width : 1} * size; }
   int64_t steps() const { return CeilDiv(rows.length, stride()); }  // Of one work-item, uncut.
   int64_t pieces() const { return piece == 0 ? 1 : CeilDiv(rows.length, piece); }
   int64_t row_blocks() const { return CeilDiv(units(), per_group); }
@@ -53,6 +54,9 @@ struct Teams {
 
 // Includes fold.cl with this prefix.
 void DefineFold(std::string_view name, const Monoid& monoid, CType type, KernelWriter& writer);
+
+// The work-items that a multiprocessor holds, at 64 registers each.
+inline constexpr int64_t kResident = 1024;
 
 // Every GPU takes groups of 256, and NVIDIA's take more.
 inline int LargestGroup(const Target& target) {

@@ -35,7 +35,9 @@ class Pixels {
     if (target.is_cpu()) {  // Pixel by pixel suits the prefetcher, until arithmetic is the limit.
       block_ = {1, taps > 3 ? 4 : 1};
     } else if (taps > 3) {
-      block_ = {1, 8 / stride};
+      // Arithmetic is the limit, and a ragged block wastes some.
+      const bool sevens = stride == 1 && RoundUp(result_.width, 7) < RoundUp(result_.width, 8);
+      block_ = {1, sevens ? 7 : 8 / stride};
     } else {  // In a plane, neighbouring work-items must keep to neighbouring pixels.
       block_ = planar_ ? HeightWidth{8 / stride, 1} : HeightWidth{2, 4 / stride};
     }
