@@ -1,6 +1,7 @@
 #include "server/warm_up.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -20,6 +21,8 @@ using Workers = absl::Span<const std::unique_ptr<Worker>>;
 constexpr int64_t kMostZeroBytes = 1 << 16;
 // No value of a trial is larger, unless the trial is the smallest that the model allows.
 constexpr int64_t kMostValueBytes = int64_t{128} << 20;
+
+constexpr int64_t kEveryBatchUpTo = 64;
 
 // Enough for the windows of most image models, which a length of 1 is not.
 constexpr int64_t kRoomyLength = 224;
@@ -53,12 +56,18 @@ absl::Status Prepare(const absl::StatusOr<Job>& trial, Workers workers) {
 void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
   if (!HasFreeAxis(model->inputs(), 0)) return;
   const bool free_length = HasFreeAxis(model->inputs(), 1);
+  std::vector<int64_t> batches = {1, 2, 8, 32};
+  if (!free_length) {  // Tiles change with the number of waves, which any batch size can tip.
+    batches.resize(kEveryBatchUpTo);
+    std::iota(batches.begin(), batches.end(), 1);
+    batches.push_back(2 * kEveryBatchUpTo);
+  }
   for (const int64_t length : {1, 2, 3, 4, 6, 9, 16, 23, 32, 45, 64, 91, 128, 181, 256, 361, 512}) {
-    for (const int64_t rows : {1, 2, 8, 32, 128}) {
+    for (const int64_t rows : batches) {
       const absl::StatusOr<Job> trial = Trial(model, rows, length);
       if (!trial.ok()) continue;
       if (trial->largest_value_bytes > kMostValueBytes) break;
-      if (rows > 8 && (free_length || !trial->rows_independent)) break;
+      if (rows > 8 && !trial->rows_independent) break;
       if (!Prepare(trial, workers).ok()) break;
     }
     if (!free_length) break;

@@ -100,10 +100,16 @@ TEST(ModelCall, ChecksAreHiddenFromTheCallerAndFailTheCallWhenTrue) {
 
 TEST(ModelWarmUp, TriesSmallBatchesAtOddAndEvenLengths) {
   const std::set<Shape> warmed = WarmedShapes({-1, -1, 3});
-  EXPECT_EQ(warmed.size(), 3 * 17);
-  for (const int64_t rows : {1, 2, 8}) {
+  EXPECT_EQ(warmed.size(), 4 * 17);
+  for (const int64_t rows : {1, 2, 8, 32}) {
     for (const int64_t length : {1, 16, 23, 512}) EXPECT_TRUE(warmed.contains({rows, length, 3}));
   }
+}
+
+TEST(ModelWarmUp, TriesEverySmallBatchWhereNothingElseVaries) {
+  const std::set<Shape> warmed = WarmedShapes({-1, 3});
+  EXPECT_EQ(warmed.size(), 65);
+  for (const int64_t rows : {1, 37, 64, 128}) EXPECT_TRUE(warmed.contains({rows, 3}));
 }
 
 TEST(ModelWarmUp, IsBoundedInBytes) {
