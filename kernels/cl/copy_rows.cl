@@ -3,13 +3,14 @@
 //
 // The host includes rows_gather.cl with GATHER. It defines those, Element, TILE_M, a_data,
 // a_offset, KEEP_IN_L1 (neighbouring windows overlap), and with PADDING_PIXEL `padding`, the
-// channels that stand for all outside the image. Otherwise those are zero.
+// channels that stand for all outside the image. Otherwise those are zero. A tile reads TAPS - 1
+// rows past its own, and none past the argument last_row.
 
 enum {
   kDepth = ROW_BYTES / sizeof(Element),
   kRowPieces = ROW_BYTES / 16,
   kRowStep = 128 / kRowPieces,
-  kOwnRows = TILE_M / kRowStep,
+  kOwnRows = CEIL_DIV(TILE_M + TAPS - 1, kRowStep),
 };
 
 // The place of a row's piece in a tile. The same piece of eight rows in a run covers every bank.
@@ -25,7 +26,7 @@ typedef struct {
 // Past the last row they repeat it.
 INLINE void locate_own_rows(const Context* cx, OwnRows* rows, uint4 tile, uint item) {
   REPEAT(i, kOwnRows) {
-    const uint row = min(tile.y + item / kRowPieces + i * kRowStep, cx->arg.m - 1);
+    const uint row = min(tile.y + item / kRowPieces + i * kRowStep, cx->arg.last_row);
 #if GATHER
     rows->places[i] = locate_row(cx, tile.x, row);
 #else

@@ -6,16 +6,18 @@
 // multiply half of a tile's rows. With TAKE_TURNS each takes every other tile whole instead, and
 // stores it while the other multiplies.
 //
-// With SPLIT the operands are F32, and B comes as two planes of n rows, from split_planes.cl.
+// With SPLIT the operands are F32, and B comes as two planes of n rows, from split_planes.cl. With
+// TAPS above 1, a slice of A serves that many neighbouring taps of a convolution, each one row
+// further on and with a plane of B of its own.
 //
 // The host includes hopper.cl, tiles.cl and copy_rows.cl. It defines those names, B_ALONG_K,
 // PRODUCER_REGISTERS, and each operand's data, offset function and tensor map.
 
 enum {
   kBoxBytes = 64 * ROW_BYTES,
-  kBytesA = TILE_M * ROW_BYTES,
+  kBytesA = kOwnRows * kRowStep * ROW_BYTES,
   kPlaneBytes = TILE_N * ROW_BYTES,
-  kStageBytes = kBytesA + (SPLIT ? 2 : 1) * kPlaneBytes,
+  kStageBytes = kBytesA + (SPLIT ? 2 : TAPS) * kPlaneBytes,
   kSteps = ROW_BYTES / 32,
   kWarpgroup = 128,
   kConsumerWarps = 8,
@@ -57,6 +59,13 @@ INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 tile, uint k0) {
   copy_box(stage_of(cursor), a_map(cx), a, tile.y, k0, gate);
 #endif
   global const Element* const b = (global const Element*)b_data(cx) + b_offset(cx, matrix);
+#if TAPS > 1
+  const uint channels = cx->arg.channels.size, line = divide(k0, cx->arg.channels);
+  REPEAT(tap, TAPS) {
+    const uint k = k0 + (line * (TAPS - 1) + tap) * channels;
+    copy_box(to + tap * kPlaneBytes, b_map(cx), b, tile.z, k, gate);
+  }
+#else
   if (B_ALONG_K) {
     copy_box(to, b_map(cx), b, tile.z, k0, gate);
     if (SPLIT) copy_box(to + kPlaneBytes, b_map(cx), b, cx->arg.n + tile.z, k0, gate);
@@ -66,6 +75,7 @@ INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 tile, uint k0) {
       copy_box(to + box * kBoxBytes, b_map(cx), b, k0, column < cx->arg.n ? column : 0, gate);
     }
   }
+#endif
 }
 
 INLINE void produce(const Context* cx, Cursor cursor, uint item) {
@@ -176,11 +186,11 @@ INLINE void multiply(Sums* sums, Cursor* cursor, uint slices, uint consumer) {
     gate_wait(full_gate(*cursor), cursor->parity);
     if (GATHER) fence_async();
     WGMMA_BEGIN();
-    REPEAT(i, kSteps * BLOCKS) {
-      const int step = i / BLOCKS, block = i % BLOCKS;
-      const ulong left = describe_tile(a, block * kBoxBytes + step * 32);
+    REPEAT(i, TAPS * kSteps * BLOCKS) {
+      const int tap = i / BLOCKS / kSteps, step = i / BLOCKS % kSteps, block = i % BLOCKS;
+      const ulong left = describe_tile(a, block * kBoxBytes + tap * ROW_BYTES + step * 32);
       const ulong right =
-          B_ALONG_K ? describe_tile(b, step * 32) : describe_tile(b, step * 16 * ROW_BYTES);
+          describe_tile(b, tap * kPlaneBytes + step * (B_ALONG_K ? 32 : 16 * ROW_BYTES));
       WGMMA(TILE_N, sums->of[block], left, right);
       if (ROW_SUMS) WGMMA(8, sums->of_rows[block], left, describe_tile(ones_of(*cursor), 0));
     }

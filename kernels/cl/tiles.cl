@@ -4,10 +4,10 @@
 // A warp holds BLOCKS blocks of 16 x WARP_COLUMNS sums, BLOCK_STEP rows apart. A long k may be cut
 // into parts of `span`, each a tile of its own, which a later launch adds up.
 //
-// The host defines those, TILE_M, TILE_N, BAND, Sum, ROW_SUMS (the epilogue also takes the sum of
-// each row of A), FETCH_AHEAD (there are registers for a second piece's operands), the epilogue
-// over (batch, row, column, part) with RUN lanes, which divide n, DOWN_ROWS (its stores run that
-// way), and the arguments m, n, k, span, parts, tiles, backwards, row_tiles, matrix_tiles,
+// The host defines those, TILE_M, TILE_N, BAND, TAPS, Sum, ROW_SUMS (the epilogue also takes the
+// sum of each row of A), FETCH_AHEAD (there are registers for a second piece's operands), the
+// epilogue over (batch, row, column, part) with RUN lanes, which divide n, DOWN_ROWS (its stores
+// run that way), and the arguments m, n, k, span, parts, tiles, backwards, row_tiles, matrix_tiles,
 // band_tiles and last_band.
 
 // Sums leave in pieces of 16 x 64, each in passes of RUN columns a lane.
@@ -61,12 +61,29 @@ INLINE uint4 locate_run(const Context* cx, uint4 piece, int pass) {
                  min(piece.z + run * RUN, cx->arg.n - RUN), piece.w);
 }
 
+// With TAPS above 1, rows are the pixels of lines that are longer than the result's. Moves a run to
+// its row of the result, or to a neighbour if it has none, and says which.
+INLINE bool place_in_result(const Context* cx, uint4* at) {
+#if TAPS > 1
+  uint line = at->y;
+  const uint x = take_digit(&line, cx->arg.out_width);
+  at->y = line * cx->arg.result_width + min(x, cx->arg.result_width - 1);
+  return x < cx->arg.result_width;
+#else
+  return true;
+#endif
+}
+
 typedef struct {
   Operands of[kPasses];
 } Fetched;
 
 INLINE void fetch_piece(const Context* cx, Fetched* fetched, uint4 piece) {
-  REPEAT(pass, kPasses) fetched->of[pass] = fetch(cx, locate_run(cx, piece, pass), RUN);
+  REPEAT(pass, kPasses) {
+    uint4 at = locate_run(cx, piece, pass);
+    place_in_result(cx, &at);
+    fetched->of[pass] = fetch(cx, at, RUN);
+  }
 }
 
 // In the tray the tensor cores' pairs of columns become runs, so that a row's loads and stores are
@@ -100,7 +117,7 @@ INLINE void store_piece(const Context* cx, local Quad* tray, const Sum* pairs, c
     runs[pass] = read_run(tray, within.y, within.z);
   }
   REPEAT(pass, kPasses) {
-    const uint4 at = locate_run(cx, piece, pass);
+    uint4 at = locate_run(cx, piece, pass);
     Sum of_row = 0;
     if (ROW_SUMS) {
       const uint row = at.y - piece.y;
@@ -108,7 +125,7 @@ INLINE void store_piece(const Context* cx, local Quad* tray, const Sum* pairs, c
                 lower = from_lane(of_rows[2], row % 8 * 4);
       of_row = row < 8 ? upper : lower;
     }
-    finish(cx, at, RUN, fetched->of[pass], runs[pass], of_row);
+    if (place_in_result(cx, &at)) finish(cx, at, RUN, fetched->of[pass], runs[pass], of_row);
   }
   sync_warp();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/limits.h"
 #include "kernels/lower/fold.h"
 
 namespace fuseline {
@@ -137,6 +138,31 @@ TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {
   operands.b = operands.split()
                    ? SplitPlanes(p.b, operands.arithmetic == Arithmetic::kShortSplit, draft)
                    : MakeCopyable(operands.b_along_k ? p.b : p.b.Transposed(), draft);
+  return operands;
+}
+
+std::optional<TensorOperands> SharingTaps(TensorOperands operands, int row_bytes) {
+  constexpr int kMostTaps = 3;  // For which there is room in shared memory.
+  MatrixProduct& p = operands.product;
+  if (!p.a.gather || operands.split() || !operands.b_along_k) return std::nullopt;
+  Sliding& sliding = p.a.gather->sliding;
+  const int64_t taps = sliding.taps[1];
+  const int64_t width = sliding.positions[1];
+  // One line's right padding is the next one's left.
+  const auto [top, bottom, left, right] = sliding.window.pad;
+  const int64_t longer = std::max(width, sliding.image.width + std::max(left, right));
+  if (taps == 1 || taps > kMostTaps || sliding.window.stride[1] > 1 ||
+      sliding.window.dilation[1] > 1 || p.a.gather->channels % operands.Elements(row_bytes) != 0 ||
+      p.m() / width * longer > kMaxElements - taps) {
+    return std::nullopt;
+  }
+  operands.taps = static_cast<int>(taps);
+  operands.result_width = width;
+  p.a.rows = p.m() / width * longer;
+  p.a.columns = p.b.columns = p.k() / taps;
+  operands.last_row = p.m() - longer + width + taps - 2;
+  sliding.taps[1] = 1;
+  sliding.positions[1] = longer;
   return operands;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "kernels/lower/matrix.h"
@@ -26,7 +27,14 @@ struct TensorOperands {
   bool row_sums = false;
   Expression padding;  // One group's channels of a pixel outside the image, unless they are zero.
 
+  // The taps that a slice of A serves; see SharingTaps.
+  int taps = 1;
+  int64_t result_width = 0;
+  int64_t result_rows = product.m();
+  int64_t last_row = product.m() - 1;  // Of A.
+
   bool split() const { return arithmetic >= Arithmetic::kSplit; }
+  int planes() const { return split() ? 2 : taps; }  // Of B, in a slice.
   CType storage() const { return b.value->access()->storage; }
   int Elements(int bytes) const { return bytes / BytesOf(storage()); }
   // Of the sums and both operands, as PTX spells them.
@@ -38,5 +46,10 @@ Arithmetic ArithmeticOf(const MatrixProduct& product);
 
 // Packs what does not already lie as it must.
 TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft);
+
+// Neighbouring taps of a convolution read the same pixels, one place further on. So a product can
+// gather only the first tap of each line of the filter, provided that its lines of pixels run on
+// through the padding: the result is then a part of its rows. Empty where that cannot be done.
+std::optional<TensorOperands> SharingTaps(TensorOperands operands, int row_bytes);
 
 }  // namespace fuseline

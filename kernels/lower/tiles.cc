@@ -34,7 +34,7 @@ void DefineOrder(const TensorOperands& operands, const Tiling& tiling, KernelWri
 void DefineSums(const TensorOperands& operands, const Tiling& tiling, const Epilogue& epilogue,
                 CType sum, KernelWriter& writer) {
   const MatrixProduct& p = operands.product;
-  const Draining draining = Draining::Of(p, tiling.parts);
+  const Draining draining = Draining::Of(operands, tiling.parts);
   writer.Define("RUN", draining.run);
   writer.DefineFlag("DOWN_ROWS", draining.down_rows);
   writer.Define("Sum", NameOf(sum));
@@ -45,7 +45,8 @@ void DefineSums(const TensorOperands& operands, const Tiling& tiling, const Epil
   writer.DefineFlag("ROW_SUMS", operands.row_sums);
   writer.DefineFlag("FETCH_AHEAD", 2 * draining.registers <= tiling.spare_registers);
   p.DefineSizes(writer);
-  writer.Stores(epilogue, {{p.batch(), p.m(), p.n(), tiling.parts}, 2, draining.run}, {sum, sum});
+  writer.Stores(epilogue, {{p.batch(), operands.result_rows, p.n(), tiling.parts}, 2, draining.run},
+                {sum, sum});
 }
 
 void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter& writer) {
@@ -59,6 +60,9 @@ void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter&
   writer.DefineFlag("KEEP_IN_L1", a.gather && a.gather->channels < operands.Elements(row_bytes));
   writer.DefineFlag("PADDING_PIXEL", operands.padding != nullptr);
   if (operands.padding != nullptr) writer.Data("padding", operands.padding->access()->buffer);
+  writer.Define("TAPS", operands.taps);
+  writer.Unsigned("result_width", operands.result_width);
+  writer.Unsigned("last_row", operands.last_row);
   if (a.gather) a.gather->DefineIn(writer);
   writer.Data("a_data", a_load.buffer);
   writer.Offset("a_offset", a_load.map,
@@ -69,8 +73,9 @@ void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter&
 
 }  // namespace
 
-Draining Draining::Of(const MatrixProduct& p, int64_t parts) {
-  const bool down_rows = parts == 1 && Matrices{p.batch(), p.m(), p.n(),
+Draining Draining::Of(const TensorOperands& operands, int64_t parts) {
+  const MatrixProduct& p = operands.product;
+  const bool down_rows = parts == 1 && Matrices{p.batch(), operands.result_rows, p.n(),
                                                 Load(0, CType::kFloat, p.epilogue.stores[0].map)}
                                            .IsContiguous(1);
   // Runs that are not whole, aligned vectors would each touch a sector for every element.
@@ -102,7 +107,7 @@ void LowerInTiles(const TensorOperands& operands, const Tiling& tiling, int grou
                   Draft& draft, absl::FunctionRef<void(KernelWriter, std::string detail)> launch) {
   const MatrixProduct& p = operands.product;
   const CType sum = operands.arithmetic == Arithmetic::kBytes ? CType::kUint : CType::kFloat;
-  const Rows rows = {p.batch() * p.m() * p.n(), tiling.parts};
+  const Rows rows = {p.batch() * operands.result_rows * p.n(), tiling.parts};
   Epilogue epilogue = p.epilogue;
   if (tiling.parts > 1) {
     epilogue = {{{draft.AddBuffer(rows.count * rows.length * BytesOf(sum)), sum,

@@ -29,7 +29,7 @@ struct Draining {
   int registers = 0;  // For a piece's operands, and the values on the way.
   double effort = 0;  // For each element: the bytes that it moves, or their worth in arithmetic.
 
-  static Draining Of(const MatrixProduct& p, int64_t parts);
+  static Draining Of(const TensorOperands& operands, int64_t parts);
 };
 
 // The most parts, up to `wanted`, that a product's k can be cut into.

@@ -138,5 +138,30 @@ TEST_P(TensorCores, GatheredTilesAreAccurateInEveryType) {
   }
 }
 
+TEST_P(TensorCores, TapsThatShareASliceSeeTheirOwnPixelsAndPadding) {
+  struct Row {
+    Shape x;
+    Shape weights;
+    const char* attributes;
+  };
+  for (const auto& [x, weights, attributes] : std::vector<Row>{
+           {{20, 56, 55, 128}, {56, 3, 3, 128}, "pad: [1, 1, 1, 1]"},
+           {{33, 14, 13, 128}, {248, 3, 3, 128}, "pad: [1, 1, 1, 1]"},
+           {{1, 7, 7, 512}, {137, 3, 3, 512}, "pad: [1, 1, 1, 1]"},
+           {{3, 9, 11, 128}, {24, 3, 3, 128}, ""},
+           {{3, 9, 11, 128}, {24, 2, 3, 128}, "pad: [0, 3, 0, 2] stride: [2, 1] dilation: [2, 1]"},
+           {{3, 9, 11, 128}, {24, 5, 2, 128}, "pad: [2, 2, 4, 0]"},
+           {{3, 5, 1, 256}, {48, 3, 3, 128}, "pad: [1, 1, 3, 3] groups: 2"},
+       }) {
+    const std::string op = absl::StrCat("conv2d ", attributes);
+    const v1::Tensor spoiled = WithElement(random(kF16, x), (x[2] - 1) * x[3], kNaN);
+    ExpectCorrect(Operation(op, {spoiled, random(kF16, weights), random(kF16, {weights[0]})}),
+                  kSamples);
+    ExpectCorrect(
+        Operation(op + " output_scale: 2", {random(kUnsigned, x), random(kUnsigned, weights)}),
+        kSamples);
+  }
+}
+
 }  // namespace
 }  // namespace fuseline::test
