@@ -55,7 +55,7 @@ std::vector<Expression> Copy(absl::Span<const Expression> roots,
         copy = Apply(term->type, formula->code, std::move(operands), formula->scalars);
       }
     }
-    copies.emplace(term.get(), copy == nullptr ? term : std::move(copy));
+    copies.emplace(term.get(), copy == nullptr ? term : copy);
   });
   return copies_of(roots);
 }

@@ -55,9 +55,10 @@ void LowerTransposing(const Epilogue& epilogue, const Shape& matrices, Draft& dr
   const Expression staged = StagedTerm(epilogue.values, matrices);
   const Epilogue rest = {epilogue.stores, Replace(epilogue.values, staged, FromLoop(staged->type))};
 
-  // About 16 KB, so that a multiprocessor holds eight; oblong for narrow matrices.
+  // At most 16 KB, so that a multiprocessor holds eight; oblong for narrow matrices.
   const int bytes = BytesOf(staged->type);
-  const int side = bytes == 1 ? 128 : bytes == 8 ? 32 : 64;
+  int side = 128;
+  while (side * side * bytes > (16 << 10)) side /= 2;
   const int skew = side / kLeastTileSide;
   int tile_rows = side;
   if (std::min(rows, columns) <= side / 2) tile_rows = rows < columns ? side / skew : side * skew;
@@ -102,23 +103,23 @@ int VectorWidth(const Target& target, absl::Span<const Access> accesses, int64_t
   return run >= 4 ? 4 : 1;
 }
 
-void LowerElementwise(const Epilogue& given, int64_t count, Draft& draft) {
+void LowerElementwise(const Epilogue& epilogue, int64_t count, Draft& draft) {
   // A scattered store costs more than a scattered load, so the first store sets the order.
-  const Access& first = given.stores[0];
+  const Access& first = epilogue.stores[0];
   const bool reorder = MatricesCrossedBy(first) && first.map.is_permutation();
-  const Epilogue epilogue = reorder ? given.Remapped(first.map.Inverse()) : given;
-  for (const Access& load : LoadsOf(epilogue.values)) {
+  const Epilogue ordered = reorder ? epilogue.Remapped(first.map.Inverse()) : epilogue;
+  for (const Access& load : LoadsOf(ordered.values)) {
     const std::optional<Shape> matrices = MatricesCrossedBy(load);
     if (matrices && std::min((*matrices)[1], (*matrices)[2]) >= kLeastTileSide) {
-      LowerTransposing(epilogue, *matrices, draft);
+      LowerTransposing(ordered, *matrices, draft);
       return;
     }
   }
-  const int width = VectorWidth(draft.target, AccessesOf(epilogue));
+  const int width = VectorWidth(draft.target, AccessesOf(ordered));
   KernelWriter writer(draft);
   writer.Define("WIDTH", width);
   writer.Unsigned("count", count);
-  writer.Stores(epilogue, {{count}, 0, width});
+  writer.Stores(ordered, {{count}, 0, width});
   std::move(writer).LaunchUnits("elementwise", CeilDiv(count, width), width,
                                 absl::StrCat(width, " lanes"));
 }

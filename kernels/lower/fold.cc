@@ -47,7 +47,8 @@ Teams Grown(Teams teams, const Target& target, int largest, int bytes) {
     // Larger teams read longer runs and end more evenly. A few rounds pay for their exchange.
     const bool short_reads = teams.along_row && teams.size * teams.vector_bytes() < bytes;
     const bool busy = teams.steps() > (short_reads ? 1 : 3) * round;
-    if (!idle && !(busy && 2 * teams.size * neighbours <= target.group_size())) break;
+    const bool in_usual_group = 2 * teams.size * neighbours <= target.group_size();
+    if (!idle && (!busy || !in_usual_group)) break;
   }
   teams.per_group = std::max(neighbours, target.group_size() / teams.size);
   return teams;

@@ -40,8 +40,8 @@ std::optional<Teams> FewRowsTeams(const MatrixProduct& p, const Target& target) 
   if (!target.is_cpu()) ArrangeForGpu(target, p.b.value->type, teams);
 
   // Only a plain fold cuts rows: to bound each chain of roundings, or to fill the device.
-  const bool fills = teams.row_blocks() >= target.compute_units;
-  const bool too_long = teams.steps() > (target.is_cpu() ? 2048 : fills ? 256 : 8);
+  const int64_t most_on_gpu = teams.row_blocks() >= target.compute_units ? 256 : 8;
+  const bool too_long = teams.steps() > (target.is_cpu() ? 2048 : most_on_gpu);
   // A CPU's prefetcher follows short rows better one after another than four abreast.
   const bool too_short = target.is_cpu() && p.m() == 1 && p.k() < 1024;
   if (too_long || too_short || teams.rows.count > kMaxElements) return std::nullopt;
