@@ -23,7 +23,7 @@ Probe MakeMatrixProbe() {
   // Partial tiles on both sides, and a k that goes round the ring. Small integers sum exactly.
   constexpr int kM = 136;
   constexpr int kN = 72;
-  constexpr int kK = 600;
+  constexpr int kK = 840;
   const auto a = [](int m, int k) { return (m * 7 + k * 3) % 5 - 2; };
   const auto b = [](int k, int n) { return (k * k + n) % 3 - 1; };
   const auto product = [&](int m, int n) {

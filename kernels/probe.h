@@ -1,5 +1,5 @@
-// A small product with a known answer. Hopper's main loop rests on behaviour that the driver does
-// not document, so a worker runs this before it trusts that loop.
+// A small product with a known answer. The tensor-core loops rest on behaviour that the driver
+// does not document, so a worker runs this before it trusts one.
 
 #pragma once
 

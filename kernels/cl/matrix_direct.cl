@@ -5,7 +5,7 @@
 //
 // The host includes rows_gather.cl with one lane. It defines Sum, MULTIPLY_ADD, OUTPUTS, TAPS_Y,
 // STRIDE_Y, ROWS, load_b over (group, k, column) and the epilogue over (group, row, column), both
-// with 4 lanes, and the arguments units, groups, strips and n.
+// with 4 lanes, and the arguments units, groups and strips.
 
 enum { kInputs = (ROWS - 1) * STRIDE_Y + TAPS_Y, kQuads = CEIL_DIV(OUTPUTS, 4) };
 

@@ -11,7 +11,7 @@
 // further on and with a plane of B of its own.
 //
 // The host includes hopper.cl, tiles.cl and copy_rows.cl. It defines those names, B_ALONG_K,
-// PRODUCER_REGISTERS, and each operand's data, offset function and tensor map.
+// PRODUCER_REGISTERS, CONSUMER_REGISTERS, and each operand's data, offset function and tensor map.
 
 enum {
   kBoxBytes = 64 * ROW_BYTES,
@@ -21,7 +21,6 @@ enum {
   kSteps = ROW_BYTES / 32,
   kWarpgroup = 128,
   kConsumerWarps = 8,
-  kConsumerRegisters = (3 * 168 - PRODUCER_REGISTERS) / 16 * 8,
   kOnesBytes = 8 * ROW_BYTES,  // A product with 8 columns of ones sums the rows of A.
 };
 
@@ -269,7 +268,7 @@ kernel void matrix_hopper(KERNEL_PARAMETERS) {
     SET_REGISTERS("dec", PRODUCER_REGISTERS);
     produce(cx, cursor, item - kConsumerWarps * 32);
   } else {
-    SET_REGISTERS("inc", kConsumerRegisters);
+    SET_REGISTERS("inc", CONSUMER_REGISTERS);
     consume(cx, cursor, trays[warp], warp);
   }
 }

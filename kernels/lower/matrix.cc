@@ -3,25 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/limits.h"
 #include "kernels/lower/tensor_operands.h"
 
 namespace fuseline {
-namespace {
-
-bool SuitsTensorCores(const MatrixProduct& p, const Target& target) {
-  if (!target.has_tensor_cores() || (p.b.value->type != CType::kFloat && !p.zero_points)) {
-    return false;
-  }
-  if (ArithmeticOf(p) < Arithmetic::kSplit) return true;
-  // Splitting B may take a launch, which a small product does not repay.
-  const bool small = p.k() <= 128 && Product({p.batch(), p.m(), p.n(), p.k()}) < (1 << 24);
-  const bool planes_fit = Product({2, p.batch(), p.n(), RoundUp(p.k(), 4)}) <= kMaxElements;
-  return target.loop == MainLoop::kHopper && !small && planes_fit;
-}
-
-}  // namespace
-
 void Windows::DefineIn(KernelWriter& writer) const {
   sliding.DefineIn(writer);
   writer.Divisor("out_height", sliding.positions[0]);
@@ -95,7 +79,7 @@ void LowerMatrixProduct(const MatrixProduct& product, Draft& draft) {
     LowerOnCpuLoop(product, draft);
   } else if (HasFewChannels(product)) {
     LowerOnDirectLoop(product, draft);
-  } else if (!SuitsTensorCores(product, draft.target)) {
+  } else if (!SuitsTensorCores(product, draft)) {
     LowerOnPortableLoop(product, draft);
   } else if (draft.target.loop == MainLoop::kHopper) {
     LowerOnHopperLoop(product, draft);

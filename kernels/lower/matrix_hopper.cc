@@ -69,6 +69,7 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
     writer.Define("STAGES", schedule.Stages(operands));
     writer.DefineFlag("TAKE_TURNS", schedule.take_turns);
     writer.Define("PRODUCER_REGISTERS", schedule.ProducerRegisters(operands));
+    writer.Define("CONSUMER_REGISTERS", schedule.ConsumerRegisters(operands));
     writer.SetCompilerOptions(absl::StrCat("-cl-nv-maxrregcount=", kHopperRegisters));
     if (!p.a.gather) writer.Data("a_map", MakeTensorMap(operands, p.a, tile.m, draft));
     const int box_rows = operands.b_along_k ? tile.n : operands.Elements(kHopperRowBytes);

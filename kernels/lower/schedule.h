@@ -28,10 +28,13 @@ struct Schedule {
     if (!operands.product.a.gather) return 40;
     return tile.m > 128 ? 88 : 56;
   }
-  // A consumer has half of the rest, and needs about 32 beside its sums.
+  int ConsumerRegisters(const TensorOperands& operands) const {
+    return (3 * kHopperRegisters - ProducerRegisters(operands)) / 2;
+  }
+  // A consumer needs about 32 beside its sums.
   int SpareRegisters(const TensorOperands& operands) const {
     const int sums = blocks() * (tile.n / 2 + (operands.row_sums ? 4 : 0));
-    return (3 * kHopperRegisters - ProducerRegisters(operands)) / 2 - 32 - sums;
+    return ConsumerRegisters(operands) - 32 - sums;
   }
 };
 

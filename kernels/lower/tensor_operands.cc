@@ -13,6 +13,12 @@ using enum CType;
 
 CType StorageIn(const Expression& load) { return load->access()->storage; }
 
+// An operand as it is in memory, with its zero point.
+Expression Stored(const Expression& value) {
+  const Access load = LoadsOf({value})[0];
+  return Load(load.buffer, load.storage, load.map);
+}
+
 // Elements in the 16 bytes that every copy is aligned to.
 int PieceOf(const Expression& load) { return 16 / BytesOf(StorageIn(load)); }
 
@@ -59,6 +65,23 @@ void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
   p.a.columns = p.b.columns = p.k() / channels * gather.channels;
 }
 
+Arithmetic ArithmeticOf(const MatrixProduct& product) {
+  // From here on, the short terms' error is within three times that of summing in F32.
+  constexpr int64_t kLongSum = 512;
+  if (product.zero_points) return Arithmetic::kBytes;
+  if (StorageIn(Stored(product.b.value)) == kHalf) return Arithmetic::kHalf;
+  if (product.allow_tf32) return Arithmetic::kTf32;
+  return product.k() >= kLongSum ? Arithmetic::kShortSplit : Arithmetic::kSplit;
+}
+
+// Padding or a broadcast can make a copy many times its source, or put it past the kernels' limit.
+bool IsWorthCopying(const Expression& value, int64_t runs, int64_t run, const Draft& draft) {
+  const Access source = LoadsOf({value})[0];
+  const int64_t count = Product({runs, RoundUp(run, PieceOf(Stored(value)))});
+  const int64_t source_count = draft.buffers[source.buffer].bytes / BytesOf(source.storage);
+  return count <= std::min<int64_t>(kMaxElements, std::max<int64_t>(1 << 26, 8 * source_count));
+}
+
 // Over (batch, m, n). It is computed at load if B is constant.
 Expression ColumnSums(const MatrixProduct& p, Draft& draft) {
   const bool folding = std::exchange(draft.folding, draft.folding || p.b.IsConstant(draft));
@@ -79,10 +102,8 @@ void UseCodes(const ZeroPoints& zero, TensorOperands& operands, Draft& draft) {
   if (zero.b != nullptr) sum = Apply(kUint, "$0 - $1 * $2", {sum, zero.b, FromLoop(kUint, 1)});
   if (zero.a != 0) sum = Apply(kUint, "$0 - $a * $1", {sum, ColumnSums(p, draft)}, {zero.a});
   p.epilogue = p.epilogue.Given({sum});
-  for (Matrices* operand : {&p.a, &p.b}) {
-    const Access codes = LoadsOf({operand->value})[0];
-    operand->value = Load(codes.buffer, codes.storage, codes.map);
-  }
+  p.a.value = Stored(p.a.value);
+  p.b.value = Stored(p.b.value);
   if (zero.a != 0 && p.a.gather && p.a.gather->sliding.window.pad != Window().pad) {
     const Matrices pixel = {1, 1, p.a.gather->channels, Apply(p.a.value->type, "$a", {}, {zero.a})};
     operands.padding = Pack(pixel, pixel.value->type, 16, /*panels=*/false, draft).value;
@@ -114,13 +135,24 @@ std::string TensorOperands::Types() const {
   return absl::StrCat("s32", name(product.a), name(b));
 }
 
-Arithmetic ArithmeticOf(const MatrixProduct& product) {
-  // From here on, the short terms' error is within three times that of summing in F32.
-  constexpr int64_t kLongSum = 512;
-  if (product.zero_points) return Arithmetic::kBytes;
-  if (LoadsOf({product.b.value})[0].storage == kHalf) return Arithmetic::kHalf;
-  if (product.allow_tf32) return Arithmetic::kTf32;
-  return product.k() >= kLongSum ? Arithmetic::kShortSplit : Arithmetic::kSplit;
+bool SuitsTensorCores(const MatrixProduct& p, const Draft& draft) {
+  if (!draft.target.has_tensor_cores() || (p.b.value->type != kFloat && !p.zero_points))
+    return false;
+  const Windows* const windows =
+      p.a.gather && !p.a.gather->locally_connected ? &*p.a.gather : nullptr;
+  const int64_t run = windows != nullptr ? windows->channels : p.k();
+  const int64_t a_runs = windows != nullptr
+                             ? Product(windows->sliding.image.ToShape(ImageLayout::kNhwc)) / run
+                             : p.batch() * p.m();
+  const bool split = ArithmeticOf(p) >= Arithmetic::kSplit;
+  const bool a_lies_well = !p.a.gather && IsCopyable(Stored(p.a.value), p.a.shape(), 1);
+  if (!a_lies_well && !IsWorthCopying(p.a.value, a_runs, run, draft)) return false;
+  if (!IsWorthCopying(p.b.value, Product({split ? 2 : 1, p.batch(), p.n(), p.k() / run}), run,
+                      draft))
+    return false;
+  // Splitting B may take a launch, which a small product does not repay.
+  const bool small = p.k() <= 128 && Product({p.batch(), p.m(), p.n(), p.k()}) < (1 << 24);
+  return !split || (draft.target.loop == MainLoop::kHopper && !small);
 }
 
 TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {

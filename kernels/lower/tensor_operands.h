@@ -41,8 +41,8 @@ struct TensorOperands {
   std::string Types() const;
 };
 
-// For a product that tensor cores can do at all.
-Arithmetic ArithmeticOf(const MatrixProduct& product);
+// Whether the target's tensor cores can do the product, and its operands are worth preparing.
+bool SuitsTensorCores(const MatrixProduct& product, const Draft& draft);
 
 // Packs what does not already lie as it must.
 TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft);

@@ -11,6 +11,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kernels/index_map.h"
+#include "kernels/probe.h"
 #include "server/decode_graph.h"
 #include "tests/support/requests.h"
 #include "tests/support/tensors.h"
@@ -74,6 +75,35 @@ TEST(Plans, ProductsTakeTheTensorCoresThatSuitTheirType) {
   EXPECT_THAT(kernels(QS8(3), 8192, 256, kHopper), ElementsAre("matrix_portable"));
   // Few tiles and a long k fill the device only in parts, which a second launch adds up.
   EXPECT_THAT(kernels(kF16, 64, 8192, kHopper), ElementsAre("matrix_hopper", "reduce"));
+}
+
+TEST(Plans, TensorCoresAreNotWorthAHugeCopyOfASmallOperand) {
+  constexpr ElementType kCodes = QAsymm8(1, 0);
+  EXPECT_THAT(Kernels(PlanFor({.inputs = {{"x", Declared(kCodes, {8, 4096, 4096, 1})},
+                                          {"w", Declared(kCodes, {16, 4, 4, 1})}},
+                               .nodes = {"y = conv2d(x, w) stride: [4, 4]"}},
+                              kHopper)),
+              ElementsAre("matrix_portable"));
+  EXPECT_THAT(Kernels(PlanFor({.inputs = {{"a", Declared(kF32, {4096, 4099})},
+                                          {"b", Declared(kF32, {128, 4099, 8})}},
+                               .nodes = {"y = gemm(a, b)"}},
+                              kHopper)),
+              ElementsAre("matrix_portable"));
+}
+
+TEST(Plans, TheProbeGoesRoundHoppersRing) {
+  const Probe probe = MakeMatrixProbe();
+  const ValueTypes types = InferTypes(*probe.graph, {}).value();
+  const Plan plan = MakePlan(*probe.graph, types, kHopper).value();
+  std::vector<Launch> launches;
+  for (const Resident& resident : plan.residents) {
+    const auto* recipe = std::get_if<std::vector<Launch>>(&resident.content);
+    if (recipe != nullptr && (*recipe)[0].kernel == "matrix_hopper") launches = *recipe;
+  }
+  ASSERT_EQ(launches.size(), 1);
+  EXPECT_THAT(launches[0].detail, Not(HasSubstr("parts")));
+  EXPECT_THAT(launches[0].source, HasSubstr("#define STAGES 12\n"));
+  EXPECT_GT(types[0].shape[1], 12 * 64);
 }
 
 TEST(Plans, HundredsOfShapesShareAFewPrograms) {
