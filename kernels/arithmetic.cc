@@ -26,34 +26,31 @@ Scalar WholeScalar(double value, const DTypeTraits& traits) {
   return value > traits.highest ? INT64_MAX : static_cast<int64_t>(std::max(value, traits.lowest));
 }
 
-// The nearest code, ties to even. A division, a rounding and a conversion would each take a GPU's
-// slow unit, so all three are multiply-adds here.
-Expression Quantize(Expression number, const ElementType& type) {
-  float scale = ScaleOf(type);
-  if (scale < 0x1p-100F || scale > 0x1p100F) {  // The steps below would leave float's range.
-    number = Apply(CType::kFloat, "$0 / $a", {number}, {std::exchange(scale, 1)});
-  }
-  const DTypeTraits& traits = Traits(type.dtype);
-  const auto real = [&](double code) { return static_cast<float>(code - type.zero_point) * scale; };
-  number = Apply(CType::kFloat, "clamp($0, $a, $b)", {number},
-                 {real(traits.lowest), real(traits.highest)});
-  if (scale != 1) {  // The exact remainder corrects a product with the reciprocal.
-    const Expression guess = Apply(CType::kFloat, "$0 * $a", {number}, {1 / scale});
-    number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
-  }
-  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
-  return Convert(StorageOf(type.dtype),
-                 Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
+// Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+constexpr std::string_view kRoundToCode = "as_int$W($0 + 0x1.8p23f) - 0x4B400000 + $a";
+
+const Formula* FormulaOf(const Expression& value) { return std::get_if<Formula>(&value->source); }
+
+// A code that was only just rounded is still at hand as an int, and needs no widening.
+Expression QuantizedRelu(const Expression& code, const ElementType& type) {
+  const Formula* narrowing = FormulaOf(code);
+  const Formula* source = narrowing != nullptr && narrowing->operands.size() == 1
+                              ? FormulaOf(narrowing->operands[0])
+                              : nullptr;
+  const Expression wide = source != nullptr && source->code == kRoundToCode
+                              ? narrowing->operands[0]
+                              : Convert(CType::kInt, code);
+  return Convert(code->type, Apply(CType::kInt, "max($0, $a)", {wide}, {type.zero_point}));
 }
 
 // The formula, if the value is this operator's.
 const Formula* MadeBy(const Expression& value, std::string_view name) {
-  const auto* formula = std::get_if<Formula>(&value->source);
+  const auto* formula = FormulaOf(value);
   return formula != nullptr && formula->code == FindElementwise(name)->code ? formula : nullptr;
 }
 
 std::optional<float> ImmediateValue(const Expression& value) {
-  const auto* formula = std::get_if<Formula>(&value->source);
+  const auto* formula = FormulaOf(value);
   if (formula == nullptr || formula->code != "$a") return std::nullopt;
   return std::get<float>(formula->scalars[0]);
 }
@@ -91,6 +88,25 @@ Expression ToReal(const Expression& value, const ElementType& type) {
   return Apply(CType::kFloat, "($0 - $a) * $b", {number}, {type.zero_point, ScaleOf(type)});
 }
 
+// A division, a rounding and a conversion would each take a GPU's slow unit, so all three are
+// multiply-adds here.
+Expression Quantize(Expression number, const ElementType& type) {
+  float scale = ScaleOf(type);
+  if (scale < 0x1p-100F || scale > 0x1p100F) {  // The steps below would leave float's range.
+    number = Apply(CType::kFloat, "$0 / $a", {number}, {std::exchange(scale, 1)});
+  }
+  const DTypeTraits& traits = Traits(type.dtype);
+  const auto real = [&](double code) { return static_cast<float>(code - type.zero_point) * scale; };
+  number = Apply(CType::kFloat, "clamp($0, $a, $b)", {number},
+                 {real(traits.lowest), real(traits.highest)});
+  if (scale != 1) {  // The exact remainder corrects a product with the reciprocal.
+    const Expression guess = Apply(CType::kFloat, "$0 * $a", {number}, {1 / scale});
+    number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
+  }
+  return Convert(StorageOf(type.dtype),
+                 Apply(CType::kInt, kRoundToCode, {number}, {type.zero_point}));
+}
+
 Expression FromReal(const Expression& real, const ElementType& type) {
   if (type.type_class() == TypeClass::kFloat) return real;
   const Expression number = Apply(CType::kFloat, "$0 == $0 ? $0 : 0", {real});
@@ -105,6 +121,9 @@ Expression Compute(const Elementwise& op, std::vector<Expression> operands,
     for (const int one : {0, 1}) {
       if (Expression gate = GateOf(operands[one], operands[1 - one])) return gate;
     }
+  }
+  if (row.name == "relu" && type.type_class() == TypeClass::kQuantized) {
+    return QuantizedRelu(operands[0], type);
   }
   const bool whole = IsWhole(type);
   std::vector<Scalar> scalars;

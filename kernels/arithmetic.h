@@ -15,6 +15,8 @@ namespace fuseline {
 Expression ToReal(const Expression& value, const ElementType& type);
 // The value of this type that stands for a float. Saturates, and takes NaN for zero. A float stays.
 Expression FromReal(const Expression& real, const ElementType& type);
+// The same for a fixed-point or quantized type and a number that is not NaN. Ties go to even.
+Expression Quantize(Expression number, const ElementType& type);
 
 // The value of a tensor that has one element, as an argument and not a load.
 Expression Immediate(const Tensor& tensor);

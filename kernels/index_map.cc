@@ -189,4 +189,11 @@ std::optional<std::vector<Layout>> IndexMap::Split(absl::Span<const int64_t> dom
   return SplitFirstStep(domain);
 }
 
+int64_t IndexMap::RunAlong(absl::Span<const int64_t> domain, int axis) const {
+  const std::optional<std::vector<Layout>> axes = Split(domain);
+  if (!axes || (*axes)[axis].empty()) return 0;
+  const Digit lowest = (*axes)[axis].back();
+  return lowest.stride == 1 ? lowest.size : 0;
+}
+
 }  // namespace fuseline

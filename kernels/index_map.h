@@ -57,6 +57,8 @@ class IndexMap {
   std::optional<std::vector<Layout>> SplitFirstStep(absl::Span<const int64_t> domain) const;
   // The same, only if there is no later step.
   std::optional<std::vector<Layout>> Split(absl::Span<const int64_t> domain) const;
+  // How many neighbours along one axis of a domain lie next to each other. Zero if none do.
+  int64_t RunAlong(absl::Span<const int64_t> domain, int axis) const;
 
   absl::Span<const IndexStep> steps() const { return steps_; }
   int64_t start() const { return steps_.empty() ? 0 : steps_[0].start; }

@@ -71,7 +71,7 @@ void KernelWriter::Include(std::string_view file) { body_.append(LibraryFile(fil
 // The assembler ignores the number if the kernel states its group's size.
 void KernelWriter::SpendRegisters(int count) {
   if (!draft_.target.has_tensor_cores()) return;
-  SetCompilerOptions(absl::StrCat("-cl-nv-maxrregcount=", count));
+  step_.launch.options = absl::StrCat("-cl-nv-maxrregcount=", count);
   body_ += "#undef KERNEL\n";
   Define("KERNEL", "kernel void");
 }

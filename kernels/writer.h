@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -36,9 +35,9 @@ class KernelWriter {
   void Define(std::string_view name, const absl::AlphaNum& value);
   void DefineFlag(std::string_view name, bool value) { Define(name, value ? 1 : 0); }
   void Include(std::string_view file);
-  void SetCompilerOptions(std::string options) { step_.launch.options = std::move(options); }
+
   // NVIDIA's assembler saves registers by putting off loads, so that few are ever in flight. Given
-  // a number that each work-item may have, it starts them early.
+  // a number that each work-item may have, it starts them early. Only then does it obey setmaxnreg.
   void SpendRegisters(int count);
 
   // Each becomes the field `cx->arg.NAME`.

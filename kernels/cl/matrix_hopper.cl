@@ -234,8 +234,7 @@ INLINE void consume(const Context* cx, Cursor cursor, local Quad* tray, uint war
   }
 }
 
-// With a required size of work-group, the assembler would not move registers between warpgroups.
-kernel void matrix_hopper(KERNEL_PARAMETERS) {
+KERNEL matrix_hopper(KERNEL_PARAMETERS) {
   TARGET_HOPPER();
   ENTER(cx);
   // A static array may pass the 48 KB that the driver reports. Swizzled tiles align to 1024 bytes.

@@ -143,6 +143,9 @@ INLINE void store_16_bytes(global void* to, uint4 v) {
                    :
                    : "l"((ulong)to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
+INLINE void store_8_bytes(global void* to, uint4 v) {
+  __asm__ volatile("st.global.v2.u32 [%0], {%1, %2};" : : "l"((ulong)to), "r"(v.x), "r"(v.y));
+}
 // From the four or five words that hold them, in place of a load for each element.
 INLINE uint4 load_16_unaligned_bytes(global const void* from) {
   const uint skipped = (size_t)from % 4;
@@ -166,6 +169,7 @@ INLINE uint4 load_16_unaligned_bytes(global const void* from) {
 }
 INLINE uint4 load_16_bytes(global const void* from) { return *(global const uint4*)from; }
 INLINE void store_16_bytes(global void* to, uint4 v) { *(global uint4*)to = v; }
+INLINE void store_8_bytes(global void* to, uint4 v) { *(global uint2*)to = v.lo; }
 #endif
 
 #define DEFINE_READER(name, T, W, base, offset, step, pattern, regular)                  \
@@ -197,6 +201,9 @@ INLINE void store_16_bytes(global void* to, uint4 v) { *(global uint4*)to = v; }
     if (pattern == kAligned && lanes == W && sizeof(T) < 4 && sizeof(T) * W == 16) { \
       const BYTES_16(T, W) value = {.all = all};                                     \
       store_16_bytes(data + offset(cx, at), value.bytes);                            \
+    } else if (pattern == kAligned && lanes == W && sizeof(T) == 1 && W == 8) {      \
+      const BYTES_16(T, W) value = {.all = all};                                     \
+      store_8_bytes(data + offset(cx, at), value.bytes);                             \
     } else if (pattern == kAligned && lanes == W) {                                  \
       *(global VEC(T, W)*)(data + offset(cx, at)) = all;                             \
     } else if (pattern == kAdjacent && lanes == W && (regular)) {                    \

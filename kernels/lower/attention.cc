@@ -176,10 +176,11 @@ void Lower(const Attention& op, const Site& site, Draft& draft) {
   const CType element = halves || op.allow_f16 ? kHalf : kFloat;
   // Rows are staged in whole runs, and a query and its result must fit a quad's registers.
   constexpr int kMostRowBytes = 1024;
+  // Split operands need more local memory than OpenCL gives on any GPU but Hopper.
+  const MainLoop least = element == kHalf || op.allow_tf32 ? MainLoop::kAmpere : MainLoop::kHopper;
   if (draft.target.is_cpu()) {
     LowerOnCpu(op, site, sizes, draft);
-  } else if (draft.target.has_tensor_cores() && sizes.depth % 8 == 0 &&
-             sizes.value_depth % 8 == 0 &&
+  } else if (draft.target.loop >= least && sizes.depth % 8 == 0 && sizes.value_depth % 8 == 0 &&
              (sizes.depth + sizes.value_depth) * BytesOf(element) <= kMostRowBytes) {
     LowerOnTensorCores(op, site, sizes, element, draft);
   } else {

@@ -24,8 +24,7 @@ bool Matrices::IsConstant(const Draft& draft) const {
 
 bool Matrices::IsContiguous(int axis) const {
   const std::vector<Access> loads = LoadsOf({value});
-  const auto axes = loads.empty() ? std::nullopt : loads[0].map.Split(shape());
-  return axes && !(*axes)[axis].empty() && (*axes)[axis].back().stride == 1;
+  return !loads.empty() && loads[0].map.RunAlong(shape(), axis) > 0;
 }
 
 Matrices Matrices::Transposed() const {

@@ -70,7 +70,7 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
     writer.DefineFlag("TAKE_TURNS", schedule.take_turns);
     writer.Define("PRODUCER_REGISTERS", schedule.ProducerRegisters(operands));
     writer.Define("CONSUMER_REGISTERS", schedule.ConsumerRegisters(operands));
-    writer.SetCompilerOptions(absl::StrCat("-cl-nv-maxrregcount=", kHopperRegisters));
+    writer.SpendRegisters(kHopperRegisters);
     if (!p.a.gather) writer.Data("a_map", MakeTensorMap(operands, p.a, tile.m, draft));
     const int box_rows = operands.b_along_k ? tile.n : operands.Elements(kHopperRowBytes);
     writer.Data("b_map", MakeTensorMap(operands, operands.b, box_rows, draft));

@@ -77,6 +77,36 @@ Expression FixedPointResult(const Expression& sum, const Scaling& scaling,
   return Apply(storage, "add_sat($0, $1)", {product, times(scaling.beta, scaling.addend)});
 }
 
+// All but one multiply-add depends on the channel alone, so that a kernel does it once for many
+// rows.
+Expression QuantizedResult(const Site& site, const Expression& sum, const Scaling& scaling) {
+  const ElementType& type = site.result.element;
+  // A step of the sum in steps of the result, the ratio being formed in double precision.
+  const double ratio = double{site.types[kLeft].element.scale} / type.scale;
+  Expression step =
+      Apply(kFloat, "$a", {}, {static_cast<float>(ratio * site.types[kRight].element.scale)});
+  if (site.operands.size() > kChannelScales) {
+    const Shape& channels = site.types[kChannelScales].shape;
+    const IndexMap map =
+        IndexMap::Broadcast(channels, {site.result.count() / channels[0], channels[0]});
+    step = Apply(kFloat, "$a * $0", {Remap(site.operands[kChannelScales], map)},
+                 {static_cast<float>(ratio)});
+  }
+  // Small enough that no sum makes it infinite, so the result is never NaN.
+  const auto steps = [&](float factor) {
+    return Apply(kFloat, "$0 == $0 ? clamp($0, -0x1p90f, 0x1p90f) : 0",
+                 {Apply(kFloat, "$a * $0", {step}, {factor})});
+  };
+  const Expression number = Convert(kFloat, Convert(kInt, sum));
+  Expression value = Apply(kFloat, "$0 * $1", {number, steps(scaling.alpha)});
+  if (scaling.addend != nullptr) {
+    const Expression addend =
+        Apply(kFloat, "$0 * $1", {Convert(kFloat, scaling.addend), steps(scaling.beta)});
+    value = Apply(kFloat, "$0 * $1 + $2", {number, steps(scaling.alpha), addend});
+  }
+  return Quantize(value, {type.dtype, 1, type.zero_point});
+}
+
 // The node's value, over a result whose last axis is the channels.
 Expression Result(const Site& site, const Expression& sum, const Scaling& scaling) {
   const ElementType& type = site.result.element;
@@ -87,26 +117,9 @@ Expression Result(const Site& site, const Expression& sum, const Scaling& scalin
                        ? sum
                        : Apply(sum->type, "$0 + $1", {sum, Convert(sum->type, scaling.addend)}));
   }
-  const Expression number = Convert(kFloat, sum->type == kUint ? Convert(kInt, sum) : sum);
-  Expression value = scaling.addend == nullptr ? Apply(kFloat, "$a * $0", {number}, {scaling.alpha})
-                                               : Apply(kFloat, "$a * $0 + $b * $1",
-                                                       {number, Convert(kFloat, scaling.addend)},
-                                                       {scaling.alpha, scaling.beta});
-  if (type.type_class() == TypeClass::kFloat) return value;
-
-  // In steps of the result's scale, the ratio being formed in double precision.
-  const double ratio = double{site.types[kLeft].element.scale} / type.scale;
-  if (site.operands.size() > kChannelScales) {
-    const Shape& channels = site.types[kChannelScales].shape;
-    const IndexMap map =
-        IndexMap::Broadcast(channels, {site.result.count() / channels[0], channels[0]});
-    value = Apply(kFloat, "$0 * ($a * $1)", {value, Remap(site.operands[kChannelScales], map)},
-                  {static_cast<float>(ratio)});
-  } else {
-    value = Apply(kFloat, "$0 * $a", {value},
-                  {static_cast<float>(ratio * site.types[kRight].element.scale)});
-  }
-  return FromReal(value, {type.dtype, 1, type.zero_point});
+  if (type.type_class() == TypeClass::kQuantized) return QuantizedResult(site, sum, scaling);
+  if (scaling.addend == nullptr) return Apply(kFloat, "$a * $0", {sum}, {scaling.alpha});
+  return Apply(kFloat, "$a * $0 + $b * $1", {sum, scaling.addend}, {scaling.alpha, scaling.beta});
 }
 
 // The optional third operand over `shape`, to which it broadcasts.

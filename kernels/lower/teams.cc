@@ -23,11 +23,8 @@ Access Heaviest(const std::vector<Access>& loads) {
 
 Teams::Teams(const Target& target, const Expression& value, Rows matrix)
     : rows(matrix), heaviest(Heaviest(LoadsOf({value}))) {
-  const auto axes = heaviest.map.Split({rows.count, rows.length});
   const auto run_along = [&](int axis) {
-    return axes && !(*axes)[axis].empty() && (*axes)[axis].back().stride == 1
-               ? (*axes)[axis].back().size
-               : 0;
+    return heaviest.map.RunAlong({rows.count, rows.length}, axis);
   };
   along_row = run_along(0) == 0;
   run = std::max(run_along(0), run_along(1));

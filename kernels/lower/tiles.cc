@@ -75,9 +75,9 @@ void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter&
 
 Draining Draining::Of(const TensorOperands& operands, int64_t parts) {
   const MatrixProduct& p = operands.product;
-  const bool down_rows = parts == 1 && Matrices{p.batch(), operands.result_rows, p.n(),
-                                                Load(0, CType::kFloat, p.epilogue.stores[0].map)}
-                                           .IsContiguous(1);
+  const IndexMap& first_store = p.epilogue.stores[0].map;
+  const bool down_rows =
+      parts == 1 && first_store.RunAlong({p.batch(), operands.result_rows, p.n()}, 1) > 0;
   // Runs that are not whole, aligned vectors would each touch a sector for every element.
   Draining draining = {p.n() % 8 == 0 && !down_rows ? 8 : 1, down_rows};
   if (parts > 1) {

@@ -23,7 +23,8 @@ class Pixels {
     const int64_t taps = sliding.taps[0];
     const int64_t stride = sliding.window.stride[0];
     // A GPU's registers hold a block's taps and weights at four lanes.
-    const int width = target.is_cpu() ? width_ : std::min(width_, 4);
+    int width = target.is_cpu() ? width_ : std::min(width_, 4);
+    if (width == 16 && channels() % 16 == 8) width = 8;
     // Each window and stride is another program, so only the usual ones are taken.
     if (taps < 2 || taps > 7 || stride > 2 || sliding.taps[1] != taps ||
         sliding.window.stride[1] != stride || sliding.window.dilation != Window().dilation ||

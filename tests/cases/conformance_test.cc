@@ -79,7 +79,7 @@ class ConformanceFixture : public OperatorFixture {
   }
 };
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Conformance, ConformanceFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Conformance, ConformanceFixture);
 
 TEST(ConformanceTables, HoldEveryCase) { EXPECT_EQ(FromAllTables(&Table::cases).size(), 1029); }
 

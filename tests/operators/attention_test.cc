@@ -172,7 +172,7 @@ TEST_P(Attentions, SpreadNanAndInfNoFurtherThanTheMathsSays) {
 
 // Each of these is a program of its own, and only the tensor cores' kernel tells them apart.
 TEST_P(Attentions, TakeEveryDepthAndPrecisionOnTensorCores) {
-  if (ExpectCorrect({kF32, 2, 2, 16, 16}) != "attention_mma") GTEST_SKIP();
+  if (ExpectCorrect({kF16, 2, 2, 16, 16}) != "attention_mma") GTEST_SKIP();
   std::vector<Problem> problems = {{kF32, 70, 133, 64, 64, {.allow_f16 = true}},
                                    {kF32, 70, 133, 64, 64, {.allow_tf32 = true}}};
   for (const ElementType& type : {kF32, kF16}) {
@@ -199,7 +199,9 @@ std::string KernelFor(const Problem& p, MainLoop loop) {
 }
 
 TEST(AttentionPlans, UseTensorCoresForWholeRunsThatFitTheRegisters) {
-  EXPECT_EQ(KernelFor({kF32, 4, 4, 128, 128}, MainLoop::kAmpere), "attention_mma");
+  EXPECT_EQ(KernelFor({kF32, 4, 4, 128, 128}, MainLoop::kHopper), "attention_mma");
+  EXPECT_EQ(KernelFor({kF32, 4, 4, 64, 64}, MainLoop::kAmpere), "attention");
+  EXPECT_EQ(KernelFor({kF16, 4, 4, 64, 64}, MainLoop::kAmpere), "attention_mma");
   EXPECT_EQ(KernelFor({kF16, 4, 4, 256, 256}, MainLoop::kHopper), "attention_mma");
   EXPECT_EQ(KernelFor({kF32, 4, 4, 128, 136}, MainLoop::kHopper), "attention");
   EXPECT_EQ(KernelFor({kF16, 4, 4, 12, 16}, MainLoop::kHopper), "attention");

@@ -7,8 +7,8 @@
 namespace fuseline::test {
 namespace {
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Arithmetic, OperatorFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Casts, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Arithmetic, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Casts, OperatorFixture);
 
 constexpr ElementType kUnsigned = QAsymm8(0.031, 120);
 constexpr ElementType kSigned = QAsymm8Signed(0.043, -7);

@@ -7,8 +7,8 @@
 namespace fuseline::test {
 namespace {
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Fusion, OperatorFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Views, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Fusion, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Views, OperatorFixture);
 
 TEST_P(Fusion, ConvolutionBiasAddAndReluAreOneKernel) {
   for (const ElementType type : {kF32, kF16}) {

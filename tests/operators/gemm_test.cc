@@ -23,7 +23,7 @@ class GemmFixture : public OperatorFixture {
   }
 };
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Gemms, GemmFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Gemms, GemmFixture);
 
 TEST_P(Gemms, FewRowsAreAsAccurateAsMany) {
   for (const ElementType type : {kF32, kF16}) {
@@ -171,6 +171,13 @@ TEST_P(Gemms, QuantizedColumnsTakeTheirOwnScalesAndZeroPoints) {
     operands.push_back(random(kS32, {21}, Range{-20, 20}));
     ExpectCorrectBothWays(Operation("gemm output_scale: 0.7", operands));
   }
+}
+
+TEST_P(Gemms, AQuantizedReluStopsAtTheZeroPoint) {
+  constexpr ElementType kCodes = QAsymm8Signed(0.03, -4);
+  ExpectCorrect(GraphRequest(
+      {.inputs = {{"a", random(kCodes, {40, 48})}, {"b", random(kCodes, {48, 24})}},
+       .nodes = {"p = gemm(a, b) output_scale: 0.3 output_zero_point: -70", "y = relu(p)"}}));
 }
 
 TEST_P(Gemms, QuantizedSumsStayExactBeyondTheDigitsOfF32) {

@@ -53,10 +53,10 @@ class ImageFixture : public OperatorFixture {
   }
 };
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Convolutions, ImageFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(LocallyConnectedLayers, ImageFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Pooling, ImageFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Resizing, ImageFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Convolutions, ImageFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(LocallyConnectedLayers, ImageFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Pooling, ImageFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Resizing, ImageFixture);
 
 TEST_P(Convolutions, TakeAnyStridePaddingAndDilation) {
   ExpectCorrectInEveryForm({

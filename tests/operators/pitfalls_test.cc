@@ -9,7 +9,7 @@
 namespace fuseline::test {
 namespace {
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Pitfalls, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Pitfalls, OperatorFixture);
 
 TEST_P(Pitfalls, GemmIgnoresCWhenBetaIsZero) {
   for (const ElementType type : {kF32, kF16}) {

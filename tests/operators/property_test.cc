@@ -17,7 +17,7 @@
 namespace fuseline::test {
 namespace {
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(RandomGraphs, testing::TestWithParam<ForcedLoop>);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(RandomGraphs, testing::TestWithParam<ForcedLoop>);
 
 void ExpectOfRandomGraphs(uint64_t seed,
                           const std::function<absl::Status(const v1::ExecuteRequest&)>& property) {

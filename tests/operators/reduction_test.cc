@@ -22,8 +22,8 @@ class ReductionFixture : public OperatorFixture {
   }
 };
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Reductions, ReductionFixture);
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(Softmaxes, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Reductions, ReductionFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(Softmaxes, OperatorFixture);
 
 TEST_P(Reductions, EveryOperatorWorksOnInnerOuterMiddleAndSeveralAxes) {
   for (const char* op : kOps) {

@@ -55,7 +55,7 @@ class TensorCoreFixture : public OperatorFixture {
   v1::Device device;
 };
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(TensorCores, TensorCoreFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(TensorCores, TensorCoreFixture);
 
 TEST_P(TensorCores, EveryTileIsAccurateInF16) {
   std::set<std::string> tiles;

@@ -7,7 +7,7 @@
 namespace fuseline::test {
 namespace {
 
-FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(ThinProducts, OperatorFixture);
+FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(ThinProducts, OperatorFixture);
 
 constexpr const char* kAlongK = "matmul transpose_b: true";
 

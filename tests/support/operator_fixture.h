@@ -59,7 +59,7 @@ std::string MainLoopName(const testing::TestParamInfo<ForcedLoop>& info);
 
 // Declares a suite for TEST_P whose tests end in /best, /portable and so on.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are type names.
-#define FUSELINE_SUITE_ON_BOTH_MAIN_LOOPS(suite, fixture) \
+#define FUSELINE_SUITE_ON_EVERY_MAIN_LOOP(suite, fixture) \
   using suite = fixture;                                  \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(LoopsToTest()), MainLoopName)
 // NOLINTEND(bugprone-macro-parentheses)
