@@ -32,6 +32,7 @@ struct IndexStep {
 
 // A function from the elements of one tensor to those of another. It knows no shapes, so a
 // reshape is the identity. It is one step where possible, and else several applied in turn.
+// Taking the first elements is the identity too, so digits may span more than the domain.
 class IndexMap {
  public:
   IndexMap() = default;  // The identity.

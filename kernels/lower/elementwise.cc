@@ -17,7 +17,7 @@ std::vector<Access> AccessesOf(const Epilogue& epilogue) {
 }
 
 // The domain as (matrices, rows, columns), if this access runs down the columns of such matrices.
-std::optional<Shape> MatricesCrossedBy(const Access& access) {
+std::optional<Shape> MatricesCrossedBy(const Access& access, int64_t count) {
   if (access.map.steps().size() != 1) return std::nullopt;
   const Layout& digits = access.map.steps()[0].digits;
   const auto* down = std::ranges::find(digits, 1, &Digit::stride);
@@ -26,13 +26,15 @@ std::optional<Shape> MatricesCrossedBy(const Access& access) {
   for (const Digit& digit : digits) {
     if (&digit != down) shape[&digit < down ? 0 : 2] *= digit.size;
   }
-  return shape;
+  return Product(shape) == count ? std::optional(shape) : std::nullopt;
 }
 
 // The term to pass through the tile: the earliest that has every load that crosses these matrices
 // or, if other large loads come into that, one that has some.
 Expression StagedTerm(absl::Span<const Expression> terms, const Shape& matrices) {
-  const auto crosses = [&](const Access& load) { return MatricesCrossedBy(load) == matrices; };
+  const auto crosses = [&](const Access& load) {
+    return MatricesCrossedBy(load, Product(matrices)) == matrices;
+  };
   const auto crossings = [&](const Expression& term) {
     return std::ranges::count_if(LoadsOf({term}), crosses);
   };
@@ -106,10 +108,10 @@ int VectorWidth(const Target& target, absl::Span<const Access> accesses, int64_t
 void LowerElementwise(const Epilogue& epilogue, int64_t count, Draft& draft) {
   // A scattered store costs more than a scattered load, so the first store sets the order.
   const Access& first = epilogue.stores[0];
-  const bool reorder = MatricesCrossedBy(first) && first.map.is_permutation();
+  const bool reorder = MatricesCrossedBy(first, count) && first.map.is_permutation();
   const Epilogue ordered = reorder ? epilogue.Remapped(first.map.Inverse()) : epilogue;
   for (const Access& load : LoadsOf(ordered.values)) {
-    const std::optional<Shape> matrices = MatricesCrossedBy(load);
+    const std::optional<Shape> matrices = MatricesCrossedBy(load, count);
     if (matrices && std::min((*matrices)[1], (*matrices)[2]) >= kLeastTileSide) {
       LowerTransposing(ordered, *matrices, draft);
       return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -33,6 +34,7 @@ void ArrangeForGpu(const Target& target, CType sum, Teams& teams) {
 std::optional<Teams> FewRowsTeams(const MatrixProduct& p, const Target& target) {
   if (p.m() > kFewRows || p.n() < kColumns || !p.b.IsContiguous(2)) return std::nullopt;
   Teams teams(target, p.b.value, {p.batch() * p.n(), p.k()});
+  if (!teams.along_row) return std::nullopt;  // Zero points can outweigh very short rows.
   teams.together = static_cast<int>(std::bit_ceil(static_cast<unsigned>(p.m()))) * kColumns;
   teams.rows.count = p.batch() * CeilDiv(p.n(), kColumns) * teams.together;
   teams.width = std::min(teams.width, target.is_cpu() ? target.vector_floats : 8);
@@ -81,7 +83,8 @@ void LowerAsFold(const MatrixProduct& p, Draft& draft) {
   // Windows are read beside each row of B, so they are packed no wider than it is.
   const CType stored =
       sum == CType::kFloat && LoadsOf({p.a.value})[0].storage == CType::kHalf ? CType::kHalf : sum;
-  const Matrices a = p.a.gather ? Pack(p.a, stored, 1, /*panels=*/false, draft) : p.a;
+  const auto unpadded = static_cast<int>(std::gcd(p.k(), 8));
+  const Matrices a = p.a.gather ? Pack(p.a, stored, unpadded, /*panels=*/false, draft) : p.a;
   if (const std::optional<Teams> teams = FewRowsTeams(p, draft.target)) {
     LowerFewRows(p, a, *teams, draft);
     return;

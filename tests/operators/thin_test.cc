@@ -27,6 +27,14 @@ TEST_P(ThinProducts, TakeTooFewColumnsOrTooLongRowsAsPlainFolds) {
   ExpectCorrect(Operation(kAlongK, {random(kF32, {2, 40'000}), random(kF32, {4, 40'000})}));
 }
 
+TEST_P(ThinProducts, RowsMayBeShorterThanTheirZeroPoints) {
+  const ElementType codes = QAsymm8(0.02, 121);
+  ExpectCorrect(
+      Operation("gemm transpose_b: true output_scale: 0.1",
+                {random(codes, {2, 3}), random(codes, {8, 3}), random(kS32, {8}, Range{-9, 9}),
+                 random(kF32, {8}, Range{0.01, 0.04}), random(kS32, {8}, Range{100, 140})}));
+}
+
 // The last vector of a row starts early, and covers the infinity twice.
 TEST_P(ThinProducts, AnInfinityStaysInItsRowOrColumn) {
   ExpectCorrect(Operation(kAlongK, {WithElement(random(kF16, {2, 3, 21}), 15, kInf),
