@@ -93,8 +93,10 @@ class Run:
                 "device_seconds": ours["seconds"],
                 "seconds": self.fuseline.time_served(case),
             }
-        if case.twin and "seconds" in (twin := results[case.twin.name]):
-            record["peers"][TWIN] = twin["seconds"]
+        if case.twin and "error" in results[case.twin.name]:
+            record["peer_failures"][TWIN] = results[case.twin.name]["error"]
+        elif case.twin:
+            record["peers"][TWIN] = results[case.twin.name]["seconds"]
         for job in self.jobs(suite, case):
             with_errors = suite.error_limit > 0 and job.peer in suite.targets[0]
             theirs = self.peers.measure(replace(job, copies=int(ours["copies"])), with_errors)
@@ -137,7 +139,10 @@ def select(suites: list[Suite], args: argparse.Namespace) -> list[Suite]:
             chosen.append(suite)
         elif suite.name in (args.classes or names):
             cases = [case for case in suite.cases if re.search(args.only, case.name)]
-            chosen.append(replace(suite, cases=cases, main_loop=args.main_loop or suite.main_loop))
+            if args.main_loop:
+                title = f"{suite.title}, but on the {args.main_loop} loop"
+                suite = replace(suite, title=title, main_loop=args.main_loop)
+            chosen.append(replace(suite, cases=cases))
     return [suite for suite in chosen if suite.cases]
 
 

@@ -93,7 +93,7 @@ def error_rows(results: Json) -> Iterator[list[str]]:
             f"**{geometric_mean(map(error_ratio, cases)):.2f}**",
             f"{geometric_mean(fresh):.2f}" if fresh else "",
             f"{error_ratio(worst):.2f}, {worst['name']}",
-            "yes" if error_ratio(worst) <= limit else "no",
+            "yes" if error_ratio(worst) <= limit and len(cases) == each["size"] else "no",
         ]
 
 

@@ -24,6 +24,7 @@ class Limits:
         cases = [c for each in results["classes"] for c in each["cases"] if "error" not in c]
         copies = [case for case in cases if case["name"].startswith("copy ")]
         self.bandwidth = max((case["bytes"] / best_seconds(case) for case in copies), default=0)
+        self.peers_copied = any(c["peers"] for c in copies)
         # Only GEMMs count, since a convolution can be done with fewer products than it is billed.
         self.rates: dict[str, float] = {}
         for case in (case for case in cases if case["op"] == "gemm"):
@@ -75,9 +76,9 @@ def scores(results: Json) -> Iterator[Score]:
     limits = Limits(results)
     for each in results["classes"]:
         for target in each["targets"]:
-            score = Score(
-                each["title"], target, {}, [], complete=len(each["cases"]) == each["size"]
-            )
+            complete = len(each["cases"]) == each["size"]
+            complete &= limits.peers_copied or COPY not in target
+            score = Score(each["title"], target, {}, [], complete)
             for case in each["cases"]:
                 if "error" in case or target.keys() & case["peer_failures"].keys():
                     score.complete = False
@@ -92,7 +93,8 @@ def scores(results: Json) -> Iterator[Score]:
 
 def error_ratio(case: Json) -> float:
     """Our error over the library's, on whichever draw makes that worse."""
-    return float(max(ours / theirs for ours, theirs in case["errors"].values()))
+    ratios = (ours / theirs for ours, theirs in case["errors"].values())
+    return float(max(math.inf if math.isnan(ratio) else ratio for ratio in ratios))
 
 
 def name_of(yardstick: str) -> str:

@@ -1,5 +1,6 @@
 """The benchmark's checks and verdicts. Its peers and its real sizes are too slow for a test."""
 
+import math
 import sys
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ sys.path.append(str(ROOT / "bench"))
 from cases import gemm
 from operands import Files
 from ours import Fuseline
-from scores import Limits, scores
+from scores import Limits, error_ratio, scores
 from suites import COPY, cpu_suites, gpu_suites
 
 
@@ -40,6 +41,17 @@ def test_a_target_needs_its_mean_and_no_case_below_half(ratios, met):
 def test_a_target_is_not_met_while_a_case_is_missing(rest):
     (score,) = scores(run_of([timed("a", {"peer": 9}), *rest], {"peer": 2}, size=2))
     assert not score.met
+
+
+def test_a_copy_is_no_yardstick_until_a_peer_has_tried_it():
+    run = run_of([timed("a", {}, bytes=100)], {COPY: 0.9})
+    assert next(scores(run)).met
+    run["classes"][0]["cases"][0]["peers"] = {}
+    assert not next(scores(run)).met
+
+
+def test_an_error_that_is_nan_is_past_any_limit():
+    assert error_ratio({"errors": {"normal": [1, 1], "uniform": [math.nan, 1]}}) == math.inf
 
 
 def test_a_case_counts_by_the_better_of_two_yardsticks():
