@@ -26,31 +26,14 @@ Scalar WholeScalar(double value, const DTypeTraits& traits) {
   return value > traits.highest ? INT64_MAX : static_cast<int64_t>(std::max(value, traits.lowest));
 }
 
-// Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
-constexpr std::string_view kRoundToCode = "as_int$W($0 + 0x1.8p23f) - 0x4B400000 + $a";
-
-const Formula* FormulaOf(const Expression& value) { return std::get_if<Formula>(&value->source); }
-
-// A code that was only just rounded is still at hand as an int, and needs no widening.
-Expression QuantizedRelu(const Expression& code, const ElementType& type) {
-  const Formula* narrowing = FormulaOf(code);
-  const Formula* source = narrowing != nullptr && narrowing->operands.size() == 1
-                              ? FormulaOf(narrowing->operands[0])
-                              : nullptr;
-  const Expression wide = source != nullptr && source->code == kRoundToCode
-                              ? narrowing->operands[0]
-                              : Convert(CType::kInt, code);
-  return Convert(code->type, Apply(CType::kInt, "max($0, $a)", {wide}, {type.zero_point}));
-}
-
 // The formula, if the value is this operator's.
 const Formula* MadeBy(const Expression& value, std::string_view name) {
-  const auto* formula = FormulaOf(value);
+  const auto* formula = std::get_if<Formula>(&value->source);
   return formula != nullptr && formula->code == FindElementwise(name)->code ? formula : nullptr;
 }
 
 std::optional<float> ImmediateValue(const Expression& value) {
-  const auto* formula = FormulaOf(value);
+  const auto* formula = std::get_if<Formula>(&value->source);
   if (formula == nullptr || formula->code != "$a") return std::nullopt;
   return std::get<float>(formula->scalars[0]);
 }
@@ -103,8 +86,9 @@ Expression Quantize(Expression number, const ElementType& type) {
     const Expression guess = Apply(CType::kFloat, "$0 * $a", {number}, {1 / scale});
     number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
   }
+  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
   return Convert(StorageOf(type.dtype),
-                 Apply(CType::kInt, kRoundToCode, {number}, {type.zero_point}));
+                 Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
 }
 
 Expression FromReal(const Expression& real, const ElementType& type) {
@@ -123,7 +107,7 @@ Expression Compute(const Elementwise& op, std::vector<Expression> operands,
     }
   }
   if (row.name == "relu" && type.type_class() == TypeClass::kQuantized) {
-    return QuantizedRelu(operands[0], type);
+    return Apply(operands[0]->type, "$0 < $a ? $a : $0", {operands[0]}, {type.zero_point});
   }
   const bool whole = IsWhole(type);
   std::vector<Scalar> scalars;

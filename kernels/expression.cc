@@ -109,6 +109,8 @@ Expression Apply(CType type, std::string_view code, std::vector<Expression> oper
 
 Expression Convert(CType type, const Expression& value) {
   if (value->type == type) return value;
+  if (type != CType::kFloat && value->type != CType::kFloat)
+    return Apply(type, "RESIZE$W($T, $0)", {value});
   return Apply(type, absl::StrCat("convert_", NameOf(type), "$W($0)"), {value});
 }
 

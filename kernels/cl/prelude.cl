@@ -79,6 +79,17 @@ DEFINE_HALF(4, 4)
 DEFINE_HALF(8, 8)
 DEFINE_HALF(16, 16)
 
+// From one integer type to another. NVIDIA's convert_ functions are opaque to its own optimiser.
+#define RESIZE(T, value) ((T)(value))
+#ifdef __NV_CL_C_VERSION
+#define RESIZE2(T, value) __builtin_convertvector(value, T)
+#else
+#define RESIZE2(T, value) convert_##T(value)
+#endif
+#define RESIZE4 RESIZE2
+#define RESIZE8 RESIZE2
+#define RESIZE16 RESIZE2
+
 // Becomes the processor's own instruction, where a driver's add_sat may take a dozen.
 #if __clang_major__ >= 15 && !defined(__NV_CL_C_VERSION)
 #define ADD_SATURATED __builtin_elementwise_add_sat

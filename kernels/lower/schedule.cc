@@ -31,13 +31,15 @@ absl::Span<const Schedule> SchedulesFor(Arithmetic arithmetic) {
 }
 
 // A slice takes as long as its slowest stage, by rates measured on an H100. The tensor cores give
-// 32 sums a cycle. A row of B arrives sooner than one of A, since neighbouring multiprocessors ask
-// for the same. Gathering is slower than either, and splitting A has a cost of its own.
+// 32 sums a cycle, and the rows' sums cost as much as 64 columns. A row of B arrives sooner than
+// one of A, since neighbouring multiprocessors ask for the same. Gathering is slower than either,
+// and splitting A has a cost of its own.
 double SliceCycles(const TensorOperands& operands, const Schedule& schedule) {
   const auto [m, n] = schedule.tile;
   int products = operands.arithmetic == Arithmetic::kSplit ? 3 : operands.taps;
   if (operands.arithmetic == Arithmetic::kShortSplit) products = 2;
-  return std::max({products * m * n / 32.0, 3.0 * m + 1.6 * operands.planes() * n,
+  return std::max({products * m * (operands.row_sums ? n + 64 : n) / 32.0,
+                   3.0 * m + 1.6 * operands.planes() * n,
                    operands.product.a.gather ? 200 + 3.5 * m : 0,
                    operands.split() ? 600 + 2.0 * products * n : 0});
 }
