@@ -200,7 +200,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Worker>>> StartWorkers(const DeviceOp
     std::vector<std::unique_ptr<Worker>> workers;
     for (std::unique_ptr<Device>& device : devices) {
       for (Target& target = device->info.target; target.has_tensor_cores();) {
-        const absl::Status probe = RunProbe(*device, options.kernel_cache);
+        absl::Status probe = RunProbe(*device, options.kernel_cache);
         if (probe.ok()) break;
         if (options.main_loop) return probe;
         LOG(WARNING) << device->info.name << " will not run the " << NameOf(target.loop)

@@ -76,8 +76,8 @@ void LowerMatrixProduct(const MatrixProduct& product, Draft& draft) {
     LowerAsFold(product, draft);
   } else if (draft.target.is_cpu()) {
     LowerOnCpuLoop(product, draft);
-  } else if (HasFewChannels(product)) {
-    LowerOnDirectLoop(product, draft);
+  } else if (const auto& windows = product.a.gather; windows && HasFewChannels(product, *windows)) {
+    LowerOnDirectLoop(product, windows->sliding, draft);
   } else if (!SuitsTensorCores(product, draft)) {
     LowerOnPortableLoop(product, draft);
   } else if (draft.target.loop == MainLoop::kHopper) {

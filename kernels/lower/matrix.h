@@ -84,8 +84,8 @@ void LowerMatrixProduct(const MatrixProduct& product, Draft& draft);
 
 bool IsThin(const MatrixProduct& product);
 void LowerAsFold(const MatrixProduct& product, Draft& draft);
-bool HasFewChannels(const MatrixProduct& product);
-void LowerOnDirectLoop(const MatrixProduct& product, Draft& draft);
+bool HasFewChannels(const MatrixProduct& product, const Windows& windows);
+void LowerOnDirectLoop(const MatrixProduct& product, const Sliding& sliding, Draft& draft);
 void LowerOnCpuLoop(const MatrixProduct& product, Draft& draft);
 void LowerOnPortableLoop(const MatrixProduct& product, Draft& draft);
 void LowerOnAmpereLoop(const MatrixProduct& product, Draft& draft);  // F16, TF32 and 8-bit.

@@ -8,16 +8,14 @@ namespace fuseline {
 
 // The sums and a column of inputs must fit the registers. With many input channels, neighbouring
 // work-items would not read neighbouring memory.
-bool HasFewChannels(const MatrixProduct& p) {
-  if (!p.a.gather || p.a.gather->locally_connected) return false;
-  const Sliding& sliding = p.a.gather->sliding;
-  return p.n() <= 8 && p.a.gather->channels <= 8 && sliding.taps[0] <= 16 &&
-         sliding.window.stride[0] <= 2 && sliding.window.dilation[0] == 1;
+bool HasFewChannels(const MatrixProduct& p, const Windows& windows) {
+  const Sliding& sliding = windows.sliding;
+  return !windows.locally_connected && p.n() <= 8 && windows.channels <= 8 &&
+         sliding.taps[0] <= 16 && sliding.window.stride[0] <= 2 && sliding.window.dilation[0] == 1;
 }
 
-void LowerOnDirectLoop(const MatrixProduct& p, Draft& draft) {
+void LowerOnDirectLoop(const MatrixProduct& p, const Sliding& sliding, Draft& draft) {
   constexpr int kRows = 8;
-  const Sliding& sliding = p.a.gather->sliding;
   const Matrices b = Pack(p.b.Transposed(), p.b.value->type, 4, /*panels=*/false, draft);
   const int64_t strips = CeilDiv(sliding.positions[0], kRows);
   const int64_t units = p.batch() * p.m() / sliding.positions[0] * strips;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tests/support/verify.h"
@@ -48,7 +49,11 @@ void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request, int p
     const int launched = response.stats().kernels();
     const int packing =
         std::ranges::count(plan.kernels(), "pack", &v1::ExplainResponse::Kernel::name);
-    if (launched <= kernels + std::min(packs, packing) && launched == plan.kernels_size())
+    const int second_passes = std::ranges::count_if(plan.kernels(), [](const auto& kernel) {
+      return absl::StrContains(kernel.detail(), ", k in ");
+    });
+    if (launched <= kernels + second_passes + std::min(packs, packing) &&
+        launched == plan.kernels_size())
       return absl::OkStatus();
     return absl::InternalError(absl::StrCat("launched ", launched, " kernels where ", kernels,
                                             " suffice, and planned ",

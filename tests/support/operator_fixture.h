@@ -33,7 +33,7 @@ class OperatorFixture : public testing::TestWithParam<ForcedLoop> {
   void ExpectCorrectBothWays(const v1::ExecuteRequest& operation, int64_t samples = 0);
 
   // As ExpectCorrect, and it must take at most this many kernels, and this many more that only pack
-  // an operand.
+  // an operand. A product whose k is cut into parts counts once.
   void ExpectFused(int kernels, v1::ExecuteRequest request, int packs = 0);
 
   // The only output must be exactly `values`, and the reference must allow them.
