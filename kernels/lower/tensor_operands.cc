@@ -151,9 +151,11 @@ bool SuitsTensorCores(const MatrixProduct& p, const Draft& draft) {
   if (!IsWorthCopying(p.b.value, Product({split ? 2 : 1, p.batch(), p.n(), p.k() / run}), run,
                       draft))
     return false;
-  // Splitting B may take a launch, which a small product does not repay.
+  // A small product does not repay the launches that prepare its operands.
   const bool small = p.k() <= 128 && Product({p.batch(), p.m(), p.n(), p.k()}) < (1 << 24);
-  return !split || (draft.target.loop == MainLoop::kHopper && !small);
+  if (split) return draft.target.loop == MainLoop::kHopper && !small;
+  const bool b_ready = p.b.IsConstant(draft) || !p.zero_points;
+  return !small || ((a_lies_well || windows != nullptr) && b_ready);
 }
 
 TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {

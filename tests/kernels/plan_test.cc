@@ -69,6 +69,9 @@ TEST(Plans, ProductsTakeTheTensorCoresThatSuitTheirType) {
   };
   EXPECT_THAT(kernels(kF32, 8192, 256, kHopper), ElementsAre("matrix_hopper"));
   EXPECT_THAT(kernels(kF32, 64, 64, kHopper), ElementsAre("matrix_portable"));
+  EXPECT_THAT(kernels(kF16, 64, 64, kHopper), ElementsAre("matrix_hopper"));
+  EXPECT_THAT(kernels(kF16, 64, 63, kHopper), ElementsAre("matrix_portable"));
+  EXPECT_THAT(kernels(kF16, 64, 129, kHopper), ElementsAre("pack", "matrix_hopper"));
   EXPECT_THAT(kernels(kF32, 8192, 256, kAmpere), ElementsAre("matrix_portable"));
   EXPECT_THAT(kernels(QAsymm8(1, 3), 8192, 256, kHopper), ElementsAre("matrix_hopper"));
   EXPECT_THAT(kernels(QAsymm8(1, 3), 8192, 256, kAmpere), ElementsAre("matrix_ampere"));

@@ -123,6 +123,7 @@ TEST_P(Pitfalls, NanAndInfinitySpreadNoFurtherThanTheMathsSays) {
   const std::vector<Row> rows = {
       {"matmul", {{65, 33}, {33, 17}}},
       {"matmul", {{130, 72}, {72, 136}}},
+      {"matmul", {{65, 133}, {133, 17}}},
       {"matmul", {{2, 2, 35}, {2, 35, 9}}},
       {"conv2d pad: [1, 1, 1, 1]", {{2, 6, 7, 3}, {5, 3, 3, 3}}},
       {"conv2d pad: [1, 1, 1, 1]", {{2, 9, 8, 24}, {16, 3, 3, 24}}},
