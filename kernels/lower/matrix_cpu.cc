@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -83,6 +84,25 @@ std::optional<InPlace> FindInPlace(const Matrices& a, CType sum) {
   return InPlace{stride, span, SliceDepth(a.columns, span * channels, kMaxTaps / span)};
 }
 
+// Where windows overlap and their channels do not lie in whole vectors, each pixel would be copied
+// element by element for every tap. One copy of a large image, which is then read in place, is
+// faster.
+Matrices WithFastWindows(Matrices a, Draft& draft) {
+  constexpr int64_t kLeastCopies = 1 << 16;  // That repay a launch.
+  const CType sum = a.value->type;
+  if (!a.gather || FindInPlace(a, sum)) return a;
+  const auto& [sliding, channels, locally_connected] = *a.gather;
+  const bool overlap = Product(sliding.taps) >= 2 * Product(sliding.window.stride);
+  const bool vectors = channels % 4 == 0 && LoadsOf({a.value})[0].map.RunAlong(DomainOf(a), 3) > 0;
+  if (locally_connected || !overlap || vectors || Product(a.shape()) < kLeastCopies) return a;
+  const int64_t all = sliding.image.channels;
+  const auto unpadded = static_cast<int>(std::gcd(all, 16));
+  a.value =
+      Pack({1, Product(DomainOf(a)) / all, all, a.value}, sum, unpadded, /*panels=*/false, draft)
+          .value;
+  return a;
+}
+
 // A work-item's part of the result.
 struct Block {
   int64_t strips;
@@ -129,7 +149,9 @@ void DefineInPlace(const Matrices& a, const InPlace& place, Draft& draft, Kernel
 
 }  // namespace
 
-void LowerOnCpuLoop(const MatrixProduct& p, Draft& draft) {
+void LowerOnCpuLoop(const MatrixProduct& product, Draft& draft) {
+  MatrixProduct p = product;
+  p.a = WithFastWindows(p.a, draft);
   const CType sum = p.b.value->type;
   const RegisterBlock registers = ChooseRegisters(draft.target, sum, p.m(), p.n());
   const Matrices b = Pack(p.b.Transposed(), sum, registers.columns(), /*panels=*/true, draft);

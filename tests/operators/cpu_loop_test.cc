@@ -39,5 +39,16 @@ TEST_P(CpuLoop, FewPlanesAreReadWhereTheyLie) {
   }
 }
 
+TEST_P(CpuLoop, LargeImagesThatLieBadlyAreCopiedOnce) {
+  for (const int64_t side : {9, 55}) {
+    ExpectCorrect(Operation(absl::StrCat("conv2d pad: [1, 1, 1, 1] groups: 2 layout: ", v1::NCHW),
+                            {random(kF32, {1, 16, side, side}), random(kF32, {32, 8, 3, 3})}));
+    for (const ElementType type : {kF16, QAsymm8(0.002, 121)}) {
+      ExpectCorrect(Operation("conv2d pad: [1, 1, 1, 1]",
+                              {random(type, {1, side, side, 3}), random(type, {16, 3, 3, 3})}));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace fuseline::test
