@@ -104,11 +104,11 @@ void UseCodes(const ZeroPoints& zero, TensorOperands& operands, Draft& draft) {
   p.epilogue = p.epilogue.Given({sum});
   p.a.value = Stored(p.a.value);
   p.b.value = Stored(p.b.value);
-  const std::optional<Windows> windows = p.a.gather;
-  if (zero.a != 0 && windows && windows->sliding.window.pad != Window().pad) {
-    const Matrices pixel = {1, 1, windows->channels, Apply(p.a.value->type, "$a", {}, {zero.a})};
-    operands.padding = Pack(pixel, pixel.value->type, 16, /*panels=*/false, draft).value;
-  }
+  if (zero.a == 0 || !p.a.gather) return;
+  const Windows& windows = *p.a.gather;
+  if (windows.sliding.window.pad == Window().pad) return;
+  const Matrices pixel = {1, 1, windows.channels, Apply(p.a.value->type, "$a", {}, {zero.a})};
+  operands.padding = Pack(pixel, pixel.value->type, 16, /*panels=*/false, draft).value;
 }
 
 Matrices SplitPlanes(const Matrices& b, bool short_terms, Draft& draft) {
