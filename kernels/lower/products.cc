@@ -98,13 +98,13 @@ Expression QuantizedResult(const Site& site, const Expression& sum, const Scalin
                  {Apply(kFloat, "$a * $0", {step}, {factor})});
   };
   const Expression number = Convert(kFloat, Convert(kInt, sum));
-  Expression value = Apply(kFloat, "$0 * $1", {number, steps(scaling.alpha)});
-  if (scaling.addend != nullptr) {
-    const Expression addend =
-        Apply(kFloat, "$0 * $1", {Convert(kFloat, scaling.addend), steps(scaling.beta)});
-    value = Apply(kFloat, "$0 * $1 + $2", {number, steps(scaling.alpha), addend});
+  const ElementType in_steps = {type.dtype, 1, type.zero_point};
+  if (scaling.addend == nullptr) {
+    return Quantize(Apply(kFloat, "$0 * $1", {number, steps(scaling.alpha)}), in_steps);
   }
-  return Quantize(value, {type.dtype, 1, type.zero_point});
+  const Expression addend =
+      Apply(kFloat, "$0 * $1", {Convert(kFloat, scaling.addend), steps(scaling.beta)});
+  return Quantize(Apply(kFloat, "$0 * $1 + $2", {number, steps(scaling.alpha), addend}), in_steps);
 }
 
 // The node's value, over a result whose last axis is the channels.

@@ -49,8 +49,8 @@ double Cycles(const TensorOperands& operands, const Schedule& schedule, int mult
   constexpr double kL2BytesPerCycle = 2500;
   const MatrixProduct& p = operands.product;
   const Tile tile = schedule.tile;
-  const auto slices = static_cast<double>(
-      CeilDiv(CeilDiv(p.k(), operands.Elements(kHopperRowBytes)), schedule.parts));
+  const auto slices =
+      static_cast<double>(CeilDiv(operands.Slices(kHopperRowBytes), schedule.parts));
   const double loop = slices * SliceCycles(operands, schedule);
   // An epilogue moves 20 bytes a cycle, and fewer if it comes back to each row again and again.
   const double effort = Draining::Of(operands, schedule.parts).effort * tile.m * tile.n;

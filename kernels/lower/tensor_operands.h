@@ -37,6 +37,7 @@ struct TensorOperands {
   int planes() const { return split() ? 2 : taps; }  // Of B, in a slice.
   CType storage() const { return b.value->access()->storage; }
   int Elements(int bytes) const { return bytes / BytesOf(storage()); }
+  int64_t Slices(int row_bytes) const { return CeilDiv(product.k(), Elements(row_bytes)); }
   // Of the sums and both operands, as PTX spells them.
   std::string Types() const;
 };

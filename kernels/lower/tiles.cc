@@ -10,10 +10,6 @@ namespace {
 
 constexpr int kBand = 16;
 
-int64_t SlicesOf(const TensorOperands& operands, int row_bytes) {
-  return CeilDiv(operands.product.k(), operands.Elements(row_bytes));
-}
-
 void DefineOrder(const TensorOperands& operands, const Tiling& tiling, KernelWriter& writer) {
   const MatrixProduct& p = operands.product;
   const int64_t row_tiles = CeilDiv(p.m(), tiling.tile.m);
@@ -21,7 +17,7 @@ void DefineOrder(const TensorOperands& operands, const Tiling& tiling, KernelWri
   writer.Define("TILE_M", tiling.tile.m);
   writer.Define("TILE_N", tiling.tile.n);
   writer.Define("BAND", kBand);
-  writer.Unsigned("span", CeilDiv(SlicesOf(operands, tiling.row_bytes), tiling.parts) *
+  writer.Unsigned("span", CeilDiv(operands.Slices(tiling.row_bytes), tiling.parts) *
                               operands.Elements(tiling.row_bytes));
   writer.Unsigned("tiles", tiling.CountIn(p));
   writer.Divisor("parts", tiling.parts);
@@ -99,7 +95,7 @@ Draining Draining::Of(const TensorOperands& operands, int64_t parts) {
 
 int64_t PartsOf(const TensorOperands& operands, int row_bytes, int64_t wanted) {
   if (operands.row_sums) return 1;
-  const int64_t slices = SlicesOf(operands, row_bytes);
+  const int64_t slices = operands.Slices(row_bytes);
   return CeilDiv(slices, CeilDiv(slices, std::max<int64_t>(wanted, 1)));
 }
 
