@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "graph/graph.h"
-#include "worker/lru_cache.h"
+#include "graph/lru_cache.h"
 
 namespace fuseline {
 

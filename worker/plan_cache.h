@@ -11,8 +11,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "graph/lru_cache.h"
 #include "worker/loaded_plan.h"
-#include "worker/lru_cache.h"
 
 namespace fuseline {
 

@@ -10,9 +10,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "graph/lru_cache.h"
 #include "worker/device.h"
 #include "worker/disk_cache.h"
-#include "worker/lru_cache.h"
 
 namespace fuseline {
 

@@ -10,10 +10,10 @@
 #include <set>
 #include <utility>
 
-#include "absl/container/linked_hash_map.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
+#include "graph/lru_cache.h"
 #include "graph/onnx/interpreter.h"
 #include "graph/onnx/tensors.h"
 #include "onnx/checker.h"
@@ -93,17 +93,12 @@ class OnnxModel final : public Model {
       absl::Span<const TensorType> inputs, absl::Span<const std::string_view> data) override {
     {
       const absl::MutexLock lock(mutex_);
-      if (const auto known = traces_.find(KeyOf(inputs, data)); known != traces_.end()) {
-        traces_.splice(traces_.end(), traces_, known);
-        return known->second;
-      }
+      if (const auto* known = traces_.Find(KeyOf(inputs, data))) return *known;
     }
     return Caught([&] { return TraceFor(inputs, data); });
   }
 
  private:
-  static constexpr size_t kMostTraces = 512;
-
   // Moves initializers and Constant nodes' tensors out of the message, so that each is held once.
   void TakeConstants(const std::filesystem::path& folder) {
     const auto take = [&](const std::string& name, onnx::TensorProto& tensor) {
@@ -156,10 +151,10 @@ class OnnxModel final : public Model {
     const absl::MutexLock lock(mutex_);
     deciding_inputs_.insert(trace.deciding_inputs().begin(), trace.deciding_inputs().end());
     const std::string key = KeyOf(inputs, data);
-    if (traces_.size() == kMostTraces) traces_.pop_front();
-    return traces_
-        .try_emplace(key, std::make_shared<Specialization>(std::move(trace).Finish(key, outputs)))
-        .first->second;
+    if (const auto* known = traces_.Find(key)) return *known;  // Another thread was faster.
+    auto traced = std::make_shared<Specialization>(std::move(trace).Finish(key, outputs));
+    traces_.Put(key, traced);
+    return traced;
   }
 
   const std::string id_;
@@ -172,9 +167,7 @@ class OnnxModel final : public Model {
 
   absl::Mutex mutex_;
   std::set<int> deciding_inputs_ ABSL_GUARDED_BY(mutex_);  // Those whose elements a trace has read.
-  // The most recently used last.
-  absl::linked_hash_map<std::string, std::shared_ptr<const Specialization>> traces_
-      ABSL_GUARDED_BY(mutex_);
+  LruCache<std::string, std::shared_ptr<const Specialization>> traces_ ABSL_GUARDED_BY(mutex_){512};
 };
 
 }  // namespace
