@@ -26,9 +26,7 @@ std::string_view NameOfOperation(const v1::Node& node) {
 
 // Declares an input of a tensor's type and rank. Its sizes stay out of the graph's id.
 void DeclareLike(const TensorType& type, std::string_view name, v1::Graph& graph) {
-  v1::Tensor* input = graph.add_inputs();
-  input->set_name(name);
-  EncodeType({type.element, Shape(type.rank(), kAnySize)}, input);
+  Describe(name, {type.element, Shape(type.rank(), kAnySize)}, graph.add_inputs());
 }
 
 Names NamesOf(const Tensors& tensors) {
@@ -202,6 +200,11 @@ absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool 
 
 }  // namespace
 
+void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor) {
+  tensor->set_name(name);
+  EncodeType(type, tensor);
+}
+
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& registry,
                                 bool needs_elements) {
   Call call;
@@ -258,9 +261,7 @@ Job Call::ToJob() const {
 
 void Call::DescribeOutputs(Tensors* outputs) const {
   for (size_t i = 0; i < output_count(); ++i) {
-    v1::Tensor* output = outputs->Add();
-    output->set_name(output_name(i));
-    EncodeType(output_type(i), output);
+    Describe(output_name(i), output_type(i), outputs->Add());
   }
 }
 

@@ -16,6 +16,9 @@
 
 namespace fuseline {
 
+// Sets all but the elements.
+void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor);
+
 // A request that is known to be valid. It refers to the request's bytes, which must outlive it.
 struct Call {
   // Here a one-off graph's constants are inputs like any other, so that callers who send the same

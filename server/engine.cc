@@ -7,7 +7,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "kernels/plan.h"
-#include "proto/tensor_codec.h"
 #include "server/warm_up.h"
 
 namespace fuseline {
@@ -21,14 +20,6 @@ void Describe(const DeviceInfo& info, v1::Device* device) {
   device->set_compute_units(info.target.compute_units);
   device->set_memory_bytes(info.memory_bytes);
   device->set_main_loop(NameOf(info.target.loop));
-}
-
-void Describe(absl::Span<const Port> ports, google::protobuf::RepeatedPtrField<v1::Tensor>* to) {
-  for (const Port& port : ports) {
-    v1::Tensor* tensor = to->Add();
-    tensor->set_name(port.name);
-    EncodeType(port.type, tensor);
-  }
 }
 
 }  // namespace
@@ -146,8 +137,9 @@ void Engine::ListModels(v1::ListModelsResponse* response) const {
     model->set_reason(state.reason);
     if (state.served == nullptr) continue;
     model->set_version(state.served->version);
-    Describe(state.served->model->inputs(), model->mutable_inputs());
-    Describe(state.served->model->outputs(), model->mutable_outputs());
+    const Model& served = *state.served->model;
+    for (const auto& [name, type] : served.inputs()) Describe(name, type, model->add_inputs());
+    for (const auto& [name, type] : served.outputs()) Describe(name, type, model->add_outputs());
   }
 }
 

@@ -124,6 +124,7 @@ absl::Status ModelRepository::Load(const std::string& name) {
   if (options_.folder.empty()) {
     return absl::FailedPreconditionError("the server was started without --models");
   }
+  // Only to keep unknown names out of `entries_`. Open looks again, once it is this call's turn.
   const absl::Status located = FindModelFile(options_.folder, name).status();
   Entry* entry = nullptr;
   {
