@@ -118,16 +118,15 @@ void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first
     sums.push_back(found->name);
   }
   const Var x = Lookup(scope, first.input(0));
-  const auto name_parts = [&](Var all, auto name_of) {
-    for (int64_t start = 0, i = 0; i < 3; start += weights[i++].size(1)) {
-      scope[name_of(i)] = Sliced(all, -1, start, weights[i].size(1));
-    }
-  };
   const Var joined = Joined(weights, 1);
-  name_parts(Multiplied(x, joined), [&](int64_t i) { return siblings[i]->output(0); });
-  if (sums.size() < 3) return;
-  name_parts(AddProduct(Gemm{}, {x, joined, Joined(biases, 0)}),
-             [&](int64_t i) { return sums[i]; });
+  const bool biased = sums.size() == 3;
+  const Var all =
+      biased ? AddProduct(Gemm{}, {x, joined, Joined(biases, 0)}) : Multiplied(x, joined);
+  for (int64_t start = 0, i = 0; i < 3; start += weights[i++].size(1)) {
+    const Var part = Sliced(all, -1, start, weights[i].size(1));
+    scope[siblings[i]->output(0)] = part;  // If biased, only its addition would read this.
+    if (biased) scope[sums[i]] = part;
+  }
 }
 
 // A dense network joins an ever longer list of tensors, and each part takes a launch. This gives
