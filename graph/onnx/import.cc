@@ -61,6 +61,14 @@ int OpsetOf(const onnx::ModelProto& model) {
   return newest;
 }
 
+bool HasExternalData(const onnx::GraphProto& graph) {
+  const auto external = [](const onnx::TensorProto& t) { return t.external_data_size() > 0; };
+  return std::ranges::any_of(graph.initializer(), external) ||
+         std::ranges::any_of(graph.node(), [&](const onnx::NodeProto& node) {
+           return std::ranges::any_of(node.attribute(), external, &onnx::AttributeProto::t);
+         });
+}
+
 class OnnxModel final : public Model {
  public:
   OnnxModel(const std::filesystem::path& file, std::string id, Precision precision)
@@ -71,14 +79,22 @@ class OnnxModel final : public Model {
       Refuse(Reason::kBadGraph, "the file cannot be read as an ONNX model");
     }
     opset_ = OpsetOf(model);
+    const bool simple = model.functions().empty() && !HasExternalData(model.graph());
     onnx::checker::check_function_call_cycles(model);
     onnx::inliner::InlineLocalFunctions(model);
-    graph_ = std::move(*model.mutable_graph());
-    if (const auto names = onnx_import::UnsupportedOperators(graph_, opset_); !names.empty()) {
+    if (const auto names = onnx_import::UnsupportedOperators(model.graph(), opset_);
+        !names.empty()) {
       Refuse(Reason::kUnknownOperator, "unsupported operators at opset ", opset_, ": ",
              absl::StrJoin(names, ", "));
     }
-    onnx::checker::check_model(file.string());
+    // Given the path, the checker parses the file again. It needs that to find external data, and
+    // to see functions as they were before inlining.
+    if (simple) {
+      onnx::checker::check_model(model);
+    } else {
+      onnx::checker::check_model(file.string());
+    }
+    graph_ = std::move(*model.mutable_graph());
     TakeConstants(std::filesystem::absolute(file).parent_path());
     for (const onnx::ValueInfoProto& input : graph_.input()) {
       if (!constants_.contains(input.name())) inputs_.push_back(ReadPort(input));

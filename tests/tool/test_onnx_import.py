@@ -275,6 +275,30 @@ def test_the_batch_size_in_the_arithmetic_is_each_callers_own(serving):
         list(pool.map(call, range(400)))
 
 
+def test_a_models_own_functions_are_inlined(serving):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["own": 1]>
+        g (float[n,2] x) => (float[n,2] y) { y = own.Outer(x) }
+        <domain: "own", opset_import: ["own": 1]>
+        Outer (a) => (b) { t = own.Inner(a) b = own.Inner(t) }
+        <domain: "own", opset_import: ["": 17]>
+        Inner (a) => (b) { t = Neg(a) b = Add(t, t) }""")
+    x = sample(3, 2)
+    name = load(serving, model.SerializeToString())
+    assert_same(serving.client.infer(name, tensors(x=x)).as_numpy("y"), 4 * x)
+
+
+def test_a_constant_node_may_hold_the_only_external_data(serving):
+    w = normal(40, 40)
+    model = onnx.load_from_string(model_of("y = Add(x, w)", w, 2))
+    value = onnx.numpy_helper.from_array(w, "w")
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=value))
+    path = serving.folder / "inner.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="c.bin", convert_attribute=True)
+    serving.client.load_model("inner")
+    assert_same(serving.client.infer("inner", tensors(x=w)).as_numpy("y"), w + w)
+
+
 def test_external_data_is_read_from_the_models_folder_alone(serving):
     w = normal(40, 40)
     model = onnx.load_from_string(model_of("y = Add(x, w)", w, 2, w=w))
