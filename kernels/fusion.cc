@@ -3,6 +3,9 @@
 // because a main loop reads it, or because it has grown too large. Then it is *placed*: in the
 // latest kernel that it reads from if each element needs only that kernel's matching element, and
 // otherwise in a new one. A placed value is stored only if an output or another kernel needs it.
+//
+// A value with several readers is placed too if that takes no new kernel and spares each of them
+// bytes. Otherwise each reader of a residual stream would add up all the branches before it.
 
 #include "kernels/fusion.h"
 
@@ -51,6 +54,7 @@ class Fuser {
     bool constant = false;
     bool in_memory = false;  // It must be placed.
     bool stored = false;
+    int readers = 0;
     Expression value;            // For readers, over its own shape: a load once it is placed.
     std::vector<ValueId> nodes;  // Those inlined in `value`, in order.
     int kernel = kNowhere;
@@ -69,6 +73,13 @@ class Fuser {
     }
   }
 
+  // Attention stores whole rows in any order for free, but a product would have to gather them.
+  bool ReordersHeads(const Node& node) const {
+    if (!std::holds_alternative<Transpose>(node.op)) return false;
+    const Node* source = graph_.values[node.operands[0]].node();
+    return source != nullptr && std::holds_alternative<Attention>(source->op);
+  }
+
   void MarkNeeds() {
     for (const ValueId id : graph_.outputs) {
       states_[id].live = states_[id].in_memory = states_[id].stored = true;
@@ -78,7 +89,9 @@ class Fuser {
       const Node* node = graph_.values[id].node();
       if (node == nullptr || !states_[id].live) continue;
       const FusionClass fusion = FusionClassOf(node->op);
-      if (fusion == FusionClass::kElementwise && read_often[id]) states_[id].in_memory = true;
+      if (read_often[id] && (fusion == FusionClass::kElementwise || ReordersHeads(*node))) {
+        states_[id].in_memory = true;
+      }
       if (types_[id].count() == 0) continue;
       // A loop that reads each element many times takes views, but no arithmetic, in its loads.
       // Nor is arithmetic on constants worth repeating at each run.
@@ -86,6 +99,7 @@ class Fuser {
           fusion == FusionClass::kAnchor || (fusion == FusionClass::kView && read_often[id]);
       for (const ValueId operand : node->operands) {
         states_[operand].live = true;
+        ++states_[operand].readers;
         if (passes_on || (states_[operand].constant && !states_[id].constant))
           read_often[operand] = true;
       }
@@ -117,7 +131,20 @@ class Fuser {
       return;
     }
     state.value = Express(id, *node, std::move(operands));
-    if (state.in_memory || !Fits({state.value}, state.nodes.size(), /*share=*/4)) Place(id);
+    if (state.in_memory || !Fits({state.value}, state.nodes.size(), /*share=*/4)) {
+      Place(id);
+    } else if (state.readers > 1 && LoadsMoreThanItsSize(id)) {
+      TryJoinLatestSource(id);
+    }
+  }
+
+  // Constants and repeated elements are taken to be in cache.
+  bool LoadsMoreThanItsSize(ValueId id) const {
+    int bytes = 0;
+    for (const Access& load : LoadsOf({states_[id].value})) {
+      if (!states_[load.buffer].constant && !load.map.repeats()) bytes += BytesOf(load.storage);
+    }
+    return bytes > BytesOf(Storage(id));
   }
 
   Expression Express(ValueId id, const Node& node, std::vector<Expression> operands) const {
@@ -156,20 +183,23 @@ class Fuser {
   }
 
   void Place(ValueId id) {
-    const Expression value = states_[id].value;
+    if (TryJoinLatestSource(id)) return;
+    // Unrelated values of one size can still share a launch, and often their loads.
+    if (Last() != kNowhere && !kernels_.back().anchor && TryJoin(id, Last(), {})) return;
+    OpenKernel({.count = types_[id].count(), .constant = states_[id].constant});
+    Settle(id, Last(), states_[id].value, {});
+  }
+
+  bool TryJoinLatestSource(ValueId id) {
     int latest = kNowhere;
     IndexMap to_value;
-    for (const Access& load : LoadsOf({value})) {
+    for (const Access& load : LoadsOf({states_[id].value})) {
       const State& source = states_[load.buffer];
       if (source.constant || source.kernel <= latest) continue;
       latest = source.kernel;
       to_value = load.map.is_permutation() ? source.map.Then(load.map.Inverse()) : IndexMap();
     }
-    if (latest != kNowhere && TryJoin(id, latest, to_value)) return;
-    // Unrelated values of one size can still share a launch, and often their loads.
-    if (latest < Last() && !kernels_.back().anchor && TryJoin(id, Last(), {})) return;
-    OpenKernel({.count = types_[id].count(), .constant = states_[id].constant});
-    Settle(id, Last(), value, {});
+    return latest != kNowhere && TryJoin(id, latest, to_value);
   }
 
   bool TryJoin(ValueId id, int kernel, const IndexMap& to_value) {

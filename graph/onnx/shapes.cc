@@ -25,13 +25,6 @@ Results ConstantNode(OnnxNode& n) {
   Refuse(Reason::kUnsupportedType, "holds neither a dense tensor nor numbers");
 }
 
-// A product reads views where they lie, and would have to gather attention's heads. The cast
-// changes nothing, but is no view, so attention stores its result in the new order.
-Results TransposeNode(OnnxNode& n) {
-  const Var y = Transposed(n[0], n.Ints("perm"));
-  return n[0].MadeBy<Attention>() == nullptr ? y : n.trace().Add(Cast{y.type().element}, {y});
-}
-
 Results ConcatNode(OnnxNode& n) {
   const Var joined = Joined(n.Inputs(), n.Int("axis"));
   for (const Var& part : n.Inputs()) {  // The primitive would repeat a single row.
@@ -211,7 +204,7 @@ Decompositions Shapes() {
       {"Split", Split},
       {"Squeeze", Squeeze},
       {"Tile", Tile},
-      {"Transpose", TransposeNode},
+      {"Transpose", ONNX_IS(Transposed(n[0], n.Ints("perm")))},
       {"Unsqueeze", Unsqueeze},
   };
 }

@@ -177,6 +177,45 @@ TEST(Plans, UnusedNodesCostNothing) {
   EXPECT_THAT(Kernels(plan), ElementsAre("elementwise"));
 }
 
+TEST(Plans, AValueWithSeveralReadersIsStoredWhereThatSparesThemBytes) {
+  const auto joins_product = [](const std::string& value, const std::string& last) {
+    const Plan plan =
+        PlanFor({.inputs = {{"x", Declared(kF32, {64, 64})}, {"row", Declared(kF32, {64})}},
+                 .nodes = {"p = gemm(x, x)", value, "s = softmax(v)", last}},
+                kPortable);
+    EXPECT_EQ(plan.launches.size(), 2);
+    return plan.launches[0].nodes.size() == 2;
+  };
+  EXPECT_TRUE(joins_product("v = add(p, x)", "y = add(s, v)"));
+  EXPECT_FALSE(joins_product("v = add(p, x)", "y = relu(s)"));
+  EXPECT_FALSE(joins_product("v = add(p, row)", "y = add(s, v)"));
+}
+
+TEST(Plans, AResidualStreamTakesNoKernelOfItsOwn) {
+  constexpr int kBlocks = 20;
+  GraphSpec spec = {.inputs = {{"x0", Declared(kF32, {64, 64})}, {"w", Declared(kF32, {64, 64})}}};
+  for (int i = 0; i < kBlocks; ++i) {
+    spec.nodes.push_back(absl::StrCat("s", i, " = softmax(x", i, ")"));
+    spec.nodes.push_back(absl::StrCat("p", i, " = gemm(s", i, ", w)"));
+    spec.nodes.push_back(absl::StrCat("x", i + 1, " = add(x", i, ", p", i, ")"));
+  }
+  EXPECT_EQ(PlanFor(spec, kPortable).launches.size(), 2 * kBlocks);
+}
+
+TEST(Plans, AttentionStoresItsHeadsInTheOrderThatAProductReads) {
+  const TensorType x = {kF16, {2, 4, 128, 64}};
+  const Graph graph = {.values = {{"x", Input{x}},
+                                  {"heads", Node{Attention{}, {0, 0, 0}}},
+                                  {"moved", Node{Transpose{{0, 2, 1, 3}}, {1}}},
+                                  {"joined", Node{Reshape{{256, 256}}, {2}}},
+                                  {"y", Node{Gemm{.transpose_b = true}, {3, 3}}}},
+                       .inputs = {0},
+                       .outputs = {4}};
+  const Plan plan = MakePlan(graph, InferTypes(graph, {x}).value(), kHopper).value();
+  ASSERT_THAT(Kernels(plan), ElementsAre("attention_mma", "matrix_hopper"));
+  EXPECT_THAT(plan.launches[0].nodes, ElementsAre(1, 2));
+}
+
 TEST(Plans, ADeepChainReusesItsArena) {
   GraphSpec spec = {.inputs = {{"n0", Declared(kF32, {256, 256})}}};
   for (int i = 0; i < 50; ++i)
