@@ -87,8 +87,8 @@ Expression Quantize(Expression number, const ElementType& type) {
     number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
   }
   // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
-  return Convert(StorageOf(type.dtype),
-                 Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
+  return Narrow(StorageOf(type.dtype),
+                Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
 }
 
 Expression FromReal(const Expression& real, const ElementType& type) {
@@ -107,7 +107,9 @@ Expression Compute(const Elementwise& op, std::vector<Expression> operands,
     }
   }
   if (row.name == "relu" && type.type_class() == TypeClass::kQuantized) {
-    return Apply(operands[0]->type, "$0 < $a ? $a : $0", {operands[0]}, {type.zero_point});
+    const Expression code = Convert(CType::kInt, operands[0]);
+    return Narrow(operands[0]->type,
+                  Apply(CType::kInt, "$0 < $a ? $a : $0", {code}, {type.zero_point}));
   }
   const bool whole = IsWhole(type);
   std::vector<Scalar> scalars;

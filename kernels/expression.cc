@@ -20,6 +20,13 @@ constexpr auto kCTypes = std::to_array<std::pair<std::string_view, int>>({{"usho
                                                                           {"uint", 4},
                                                                           {"long", 8}});
 
+constexpr std::string_view kNarrowing = "RESIZE$W($T, /* exactly */ $0)";
+
+std::string Conversion(CType to, CType from) {
+  if (to != CType::kFloat && from != CType::kFloat) return "RESIZE$W($T, $0)";
+  return absl::StrCat("convert_", NameOf(to), "$W($0)");
+}
+
 // Calls `visit` on each distinct term, after its operands.
 void Walk(absl::Span<const Expression> roots, absl::FunctionRef<void(const Expression&)> visit) {
   absl::flat_hash_set<const Term*> seen;
@@ -103,16 +110,21 @@ Expression FromLoop(CType type, int index) {
 
 Expression Apply(CType type, std::string_view code, std::vector<Expression> operands,
                  std::vector<Scalar> scalars) {
+  // Here and not in Convert, since it may be a substitution that brings the two together.
+  const auto* before = operands.empty() ? nullptr : std::get_if<Formula>(&operands[0]->source);
+  if (before != nullptr && before->code == kNarrowing &&
+      code == Conversion(type, operands[0]->type)) {
+    return Convert(type, before->operands[0]);
+  }
   return std::make_shared<Term>(
       Term{type, Formula{std::string(code), std::move(operands), std::move(scalars)}});
 }
 
 Expression Convert(CType type, const Expression& value) {
-  if (value->type == type) return value;
-  if (type != CType::kFloat && value->type != CType::kFloat)
-    return Apply(type, "RESIZE$W($T, $0)", {value});
-  return Apply(type, absl::StrCat("convert_", NameOf(type), "$W($0)"), {value});
+  return value->type == type ? value : Apply(type, Conversion(type, value->type), {value});
 }
+
+Expression Narrow(CType type, const Expression& value) { return Apply(type, kNarrowing, {value}); }
 
 Expression Saturate(CType type, const Expression& value) {
   return Apply(type, absl::StrCat("convert_", NameOf(type), "$W_sat($0)"), {value});

@@ -71,6 +71,8 @@ Expression Apply(CType type, std::string_view code, std::vector<Expression> oper
                  std::vector<Scalar> scalars = {});
 // As a C cast: integers wrap.
 Expression Convert(CType type, const Expression& value);
+// The same, for an integer that the type is known to hold. A later Convert starts from `value`.
+Expression Narrow(CType type, const Expression& value);
 // To the nearest end of an integer type's range, if outside it.
 Expression Saturate(CType type, const Expression& value);
 
