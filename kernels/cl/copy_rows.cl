@@ -4,7 +4,8 @@
 // The host includes rows_gather.cl with GATHER. It defines those, Element, TILE_M, a_data,
 // a_offset, KEEP_IN_L1 (neighbouring windows overlap), and with PADDING_PIXEL `padding`, the
 // channels that stand for all outside the image. Otherwise those are zero. A tile reads TAPS - 1
-// rows past its own, and none past the argument last_row.
+// rows past its own, and none past the argument last_row. With SHORT_TAP, a line's last tap has
+// only its first short_tap bytes, and then zeros.
 
 enum {
   kDepth = ROW_BYTES / sizeof(Element),
@@ -53,6 +54,12 @@ INLINE void copy_own_rows(const Context* cx, const OwnRows* rows, uint to, uint 
 #elif GATHER
     valid &= in_image(cx, rows->places[i] + column);
 #endif
+#if SHORT_TAP
+    const bool last = column.z == (cx->arg.taps_x.size - 1) * cx->arg.dilation_x.size;
+    const uint bytes = last ? cx->arg.short_tap : 16;
+    copy_first_bytes(to + i * kRowStep * ROW_BYTES, from, valid ? bytes : 0, KEEP_IN_L1);
+#else
     copy_16_bytes(to + i * kRowStep * ROW_BYTES, from, valid, KEEP_IN_L1);
+#endif
   }
 }

@@ -11,7 +11,7 @@
 // further on and with a plane of B of its own.
 //
 // The host includes hopper.cl, tiles.cl and copy_rows.cl. It defines those names, B_ALONG_K,
-// PRODUCER_REGISTERS, CONSUMER_REGISTERS, and each operand's data, offset function and tensor map.
+// PRODUCER_REGISTERS, CONSUMER_REGISTERS, each operand's data and offset function, and `maps`.
 
 enum {
   kBoxBytes = 64 * ROW_BYTES,
@@ -23,6 +23,9 @@ enum {
   kConsumerWarps = 8,
   kOnesBytes = 8 * ROW_BYTES,  // A product with 8 columns of ones sums the rows of A.
 };
+
+INLINE global const uchar* b_map(const Context* cx) { return maps(cx); }
+INLINE global const uchar* a_map(const Context* cx) { return maps(cx) + 128; }
 
 // A place in the ring. Each stage has two gates: one opens when it is full, one when it is free.
 typedef struct {
@@ -45,8 +48,10 @@ INLINE void release(Cursor c) {
   if (get_local_id(0) % 32 == 0) gate_arrive(free_gate(c));
 }
 
-#define FOR_TILES(index) \
-  for (uint index = get_group_id(0); index < cx->arg.tiles; index += get_num_groups(0))
+// `tile` starts as the work-group's first.
+#define FOR_TILES(tile)                                     \
+  for (uint index = get_group_id(0); index < cx->arg.tiles; \
+       tile = locate_tile(cx, index += get_num_groups(0)))
 
 // Starts the tensor copies of one slice. One work-item calls it.
 INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 tile, uint k0) {
@@ -77,15 +82,17 @@ INLINE void copy_slice(const Context* cx, Cursor cursor, uint4 tile, uint k0) {
 #endif
 }
 
-INLINE void produce(const Context* cx, Cursor cursor, uint item) {
-  if (!GATHER && item != 0) return;
-  FOR_TILES(index) {
-    const uint4 tile = locate_tile(cx, index);
+// Starting a slice's tensor copies takes longer than multiplying a small one, so the first
+// work-item of each warp starts those of every fourth stage.
+INLINE void produce(const Context* cx, Cursor cursor, uint4 tile, uint item) {
+  if (!GATHER && item % 32 != 0) return;
+  FOR_TILES(tile) {
     OwnRows rows;
     if (GATHER) locate_own_rows(cx, &rows, tile, item);
     NO_UNROLL for (uint k0 = first_k(cx, tile); k0 < end_k(cx, tile); k0 += kDepth) {
-      gate_wait_or_trap(free_gate(cursor), cursor.parity ^ 1);
-      if (item == (GATHER ? k0 / kDepth % 4 * 32 : 0)) copy_slice(cx, cursor, tile, k0);
+      const bool mine = item == cursor.stage % 4 * 32;
+      if (GATHER || mine) gate_wait_or_trap(free_gate(cursor), cursor.parity ^ 1);
+      if (mine) copy_slice(cx, cursor, tile, k0);
       if (GATHER) {
         copy_own_rows(cx, &rows, stage_of(cursor), k0, item);
         gate_arrive_after_copies(full_gate(cursor));
@@ -210,13 +217,13 @@ INLINE void multiply(Sums* sums, Cursor* cursor, uint slices, uint consumer) {
 }
 #endif
 
-INLINE void consume(const Context* cx, Cursor cursor, local Quad* tray, uint warp) {
+INLINE void consume(const Context* cx, Cursor cursor, uint4 tile, local Quad* tray, uint warp) {
   const uint consumer = warp / 4;
   const uint first_row = (TAKE_TURNS ? 0 : consumer * TILE_M / 2) + warp % 4 * 16;
   if ((TAKE_TURNS || SPLIT) && consumer == 1) pass_turn(consumer);
   uint turn = 0;
-  FOR_TILES(index) {
-    const uint4 tile = locate_tile(cx, index), origin = tile + (uint4)(0, first_row, 0, 0);
+  FOR_TILES(tile) {
+    const uint4 origin = tile + (uint4)(0, first_row, 0, 0);
     const uint slices = CEIL_DIV(end_k(cx, tile) - first_k(cx, tile), kDepth);
     if (TAKE_TURNS && turn++ % 2 != consumer) {
       cursor.parity ^= (cursor.stage + slices) / STAGES % 2;
@@ -242,32 +249,33 @@ KERNEL matrix_hopper(KERNEL_PARAMETERS) {
   local Quad trays[kConsumerWarps][kTrayQuads];
   local ulong gates[STAGES * 2];
   const uint item = get_local_id(0), warp = warp_index();
+  const uint4 first = locate_tile(cx, get_group_id(0));
   // Through shuffles, or the assembler would work the addresses out again for each slice.
   const Cursor cursor = {from_lane((shared_address(ring) + 1023) & ~1023u, 0),
                          from_lane(shared_address(gates), 0), 0, 0};
 
-  if (item < STAGES) {
-    const Cursor mine = {cursor.stages, cursor.gates, item, 0};
+  // A warp sets up one gate at a time, so they share the work.
+  const bool keeper = warp < STAGES && item % 32 == 0;
+  if (keeper) {
+    const Cursor mine = {cursor.stages, cursor.gates, warp, 0};
     gate_init(full_gate(mine), GATHER ? 1 + kWarpgroup : 1);
     gate_init(free_gate(mine), TAKE_TURNS ? kConsumerWarps / 2 : kConsumerWarps);
   }
   if (ROW_SUMS && item < kOnesBytes / 4) {
     ring[(ones_of(cursor) - shared_address(ring)) / 4 + item] = 0x01010101;
   }
-  if (ROW_SUMS || item < STAGES) fence_async();
-  if (warp >= kConsumerWarps && item % 32 == 0 && (GATHER || warp == kConsumerWarps)) {
-#if !GATHER
-    acquire_map(a_map(cx));
-#endif
+  if (ROW_SUMS || keeper) fence_async();
+  if (warp >= kConsumerWarps && item % 32 == 0) {
+    if (!GATHER) acquire_map(a_map(cx));
     acquire_map(b_map(cx));
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
   if (warp >= kConsumerWarps) {
     SET_REGISTERS("dec", PRODUCER_REGISTERS);
-    produce(cx, cursor, item - kConsumerWarps * 32);
+    produce(cx, cursor, first, item - kConsumerWarps * 32);
   } else {
     SET_REGISTERS("inc", CONSUMER_REGISTERS);
-    consume(cx, cursor, trays[warp], warp);
+    consume(cx, cursor, first, trays[warp], warp);
   }
 }

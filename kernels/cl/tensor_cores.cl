@@ -25,6 +25,14 @@ INLINE void copy_16_bytes(uint to, global const void* from, bool valid, bool kee
   if (keep_in_l1) COPY("ca"); else COPY("cg");
 }
 
+// The same for the first `bytes` of them. The rest are zeros.
+INLINE void copy_first_bytes(uint to, global const void* from, uint bytes, bool keep_in_l1) {
+#define COPY_FIRST(cache)                                   \
+  PTX("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \
+      :: "r"(to), "l"((ulong)from), "r"(bytes) : "memory")
+  if (keep_in_l1) COPY_FIRST("ca"); else COPY_FIRST("cg");
+}
+
 INLINE void await_copies(void) { PTX("cp.async.wait_all;" ::: "memory"); }
 
 // Copies since the last commit are a group, and a wait may leave the latest groups in flight.

@@ -1,9 +1,9 @@
 // Writes the 128-byte descriptor that Hopper's copy engine needs for a matrix. It is built
 // on the device, so the host needs no CUDA API. Runs once, at load, as one warp.
 //
-// The host includes hopper.cl, and defines Element, its ELEMENT_CODE, `map` and the arguments rows,
-// columns, row_stride (in elements) and box_rows. A box is 128 bytes wide and lands with the
-// 128-byte swizzle.
+// The host includes hopper.cl, and defines Element, its ELEMENT_CODE, `maps` and the arguments
+// index (among those), rows, columns, row_stride (in elements) and box_rows. A box is 128 bytes
+// wide and lands with the 128-byte swizzle.
 
 // clang-format off
 #define SET(field, rest, value)                                                      \
@@ -37,6 +37,6 @@ KERNEL tensor_map(KERNEL_PARAMETERS) {
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
-      " [%0], [%1], 128;" :: "l"((ulong)map(cx)), "r"(draft) : "memory");
+      " [%0], [%1], 128;" :: "l"((ulong)maps(cx) + cx->arg.index * 128), "r"(draft) : "memory");
 }
 // clang-format on

@@ -17,10 +17,9 @@ int ElementCode(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::kTf32 ? 11 : 7;
 }
 
-BufferId MakeTensorMap(const TensorOperands& operands, const Matrices& matrices, int box_rows,
-                       Draft& draft) {
+void WriteTensorMap(const TensorOperands& operands, const Matrices& matrices, int box_rows,
+                    BufferId maps, int index, Draft& draft) {
   const auto axes = matrices.value->access()->map.Split(matrices.shape());
-  const BufferId map = draft.AddBuffer(128, /*resident=*/true);
   KernelWriter writer(draft, /*group_size=*/32);
   writer.Define("Element", NameOf(operands.storage()));
   writer.Define("ELEMENT_CODE", ElementCode(operands.arithmetic));
@@ -29,11 +28,21 @@ BufferId MakeTensorMap(const TensorOperands& operands, const Matrices& matrices,
   writer.Unsigned("row_stride",
                   axes && matrices.rows > 1 ? (*axes)[1][0].stride : operands.Elements(16));
   writer.Unsigned("box_rows", box_rows);
-  writer.Data("map", map, /*written=*/true);
+  writer.Unsigned("index", index);
+  writer.Data("maps", maps, /*written=*/true);
   writer.Include("tensor_cores");
   writer.Include("hopper");
   std::move(writer).Launch("tensor_map", 1, "");
-  return map;
+}
+
+// B's and then A's, in one buffer, since each of a launch's buffers costs the host time.
+BufferId MakeTensorMaps(const TensorOperands& operands, Tile tile, Draft& draft) {
+  const BufferId maps = draft.AddBuffer(256, /*resident=*/true);
+  const int box_rows = operands.b_along_k ? tile.n : operands.Elements(kHopperRowBytes);
+  WriteTensorMap(operands, operands.b, box_rows, maps, 0, draft);
+  const Matrices& a = operands.product.a;
+  if (!a.gather) WriteTensorMap(operands, a, tile.m, maps, 1, draft);
+  return maps;
 }
 
 void DefineProducts(const TensorOperands& operands, KernelWriter& writer) {
@@ -71,9 +80,7 @@ void LowerOnHopperLoop(const MatrixProduct& product, Draft& draft) {
     writer.Define("PRODUCER_REGISTERS", schedule.ProducerRegisters(operands));
     writer.Define("CONSUMER_REGISTERS", schedule.ConsumerRegisters(operands));
     writer.SpendRegisters(kHopperRegisters);
-    if (!p.a.gather) writer.Data("a_map", MakeTensorMap(operands, p.a, tile.m, draft));
-    const int box_rows = operands.b_along_k ? tile.n : operands.Elements(kHopperRowBytes);
-    writer.Data("b_map", MakeTensorMap(operands, operands.b, box_rows, draft));
+    writer.Data("maps", MakeTensorMaps(operands, tile, draft));
     DefineProducts(operands, writer);
     if (operands.taps > 1) absl::StrAppend(&detail, ", ", operands.taps, " taps a slice");
     if (schedule.take_turns) detail += ", in turns";

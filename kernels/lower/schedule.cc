@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/lower/tensor_windows.h"
 #include "kernels/lower/tiles.h"
 
 namespace fuseline {
@@ -19,6 +20,7 @@ constexpr auto kSchedules = std::to_array<Schedule>({{{128, 256}},
                                                      {{128, 192}, true},
                                                      {{128, 64}, true},
                                                      {{64, 256}, true},
+                                                     {{64, 192}, true},
                                                      {{64, 128}, true},
                                                      {{64, 64}, true}});
 
@@ -31,32 +33,34 @@ absl::Span<const Schedule> SchedulesFor(Arithmetic arithmetic) {
 }
 
 // A slice takes as long as its slowest stage, by rates measured on an H100. The tensor cores give
-// 32 sums a cycle, and the rows' sums cost as much as 64 columns. A row of B arrives sooner than
-// one of A, since neighbouring multiprocessors ask for the same. Gathering is slower than either,
-// and splitting A has a cost of its own.
-double SliceCycles(const TensorOperands& operands, const Schedule& schedule) {
+// 32 sums a cycle, and the rows' sums cost as much as 40 columns. Rows arrive at half their
+// rate once L2 is `busy`, which takes two thirds of the multiprocessors; B's suffer less, since
+// neighbours ask for the same. Gathering is slower than either, and splitting A has its own cost.
+double SliceCycles(const TensorOperands& operands, const Schedule& schedule, double busy) {
   const auto [m, n] = schedule.tile;
   int products = operands.arithmetic == Arithmetic::kSplit ? 3 : operands.taps;
   if (operands.arithmetic == Arithmetic::kShortSplit) products = 2;
-  return std::max({products * m * (operands.row_sums ? n + 64 : n) / 32.0,
-                   3.0 * m + 1.6 * operands.planes() * n,
+  return std::max({products * m * (operands.row_sums ? n + 40 : n) / 32.0,
+                   1.45 * (m + operands.planes() * n),
+                   busy * (3.0 * m + 1.6 * operands.planes() * n),
                    operands.product.a.gather ? 200 + 3.5 * m : 0,
                    operands.split() ? 600 + 2.0 * products * n : 0});
 }
 
 double Cycles(const TensorOperands& operands, const Schedule& schedule, int multiprocessors) {
-  constexpr double kLaunch = 5000;
+  constexpr double kLaunch = 9000;  // What it takes the host, which limits short kernels.
   constexpr double kL2BytesPerCycle = 2500;
   const MatrixProduct& p = operands.product;
   const Tile tile = schedule.tile;
   const auto slices =
       static_cast<double>(CeilDiv(operands.Slices(kHopperRowBytes), schedule.parts));
-  const double loop = slices * SliceCycles(operands, schedule);
+  const int64_t tiles = tile.CountIn(p) * schedule.parts;
+  const double busy = std::min(1.0, 1.5 * static_cast<double>(tiles) / multiprocessors);
+  const double loop = slices * SliceCycles(operands, schedule, busy);
   // An epilogue moves 20 bytes a cycle, and fewer if it comes back to each row again and again.
   const double effort = Draining::Of(operands, schedule.parts).effort * tile.m * tile.n;
   const double epilogue = 200 + effort / (tile.n > 128 ? 17 : 20);
-  const auto waves =
-      static_cast<double>(CeilDiv(tile.CountIn(p) * schedule.parts, multiprocessors));
+  const auto waves = static_cast<double>(CeilDiv(tiles, multiprocessors));
   // In turns, one consumer alone takes twice as long to store, but mostly while the other
   // multiplies.
   const double cycles = schedule.take_turns ? std::max(waves * loop + 2 * epilogue,

@@ -5,13 +5,12 @@
 
 #include "graph/limits.h"
 #include "kernels/lower/fold.h"
+#include "kernels/lower/tensor_windows.h"
 
 namespace fuseline {
 namespace {
 
 using enum CType;
-
-CType StorageIn(const Expression& load) { return load->access()->storage; }
 
 // An operand as it is in memory, with its zero point.
 Expression Stored(const Expression& value) {
@@ -19,50 +18,10 @@ Expression Stored(const Expression& value) {
   return Load(load.buffer, load.storage, load.map);
 }
 
-// Elements in the 16 bytes that every copy is aligned to.
-int PieceOf(const Expression& load) { return 16 / BytesOf(StorageIn(load)); }
-
-// Whether 16-byte copies can read a tensor as it lies: the last axis contiguous, it and every other
-// stride a multiple of 16 bytes, and each axis from `first_plain` on a single stride.
-bool IsCopyable(const Expression& value, const Shape& shape, size_t first_plain) {
-  const auto axes = value->access()->map.Split(shape);
-  const int piece = PieceOf(value);
-  const int64_t start = value->access()->map.start();
-  // A gather adds a row's offset to a column's, which would count the start twice.
-  if (first_plain == 0 ? start != 0 : start % piece != 0) return false;
-  if (!axes || axes->back() != Layout{{shape.back(), 1}} || shape.back() % piece != 0) return false;
-  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
-    const Layout& layout = (*axes)[axis];
-    const bool plain = layout.empty() || (layout.size() == 1 && layout[0].stride > 0);
-    const auto aligned = [&](Digit digit) { return digit.stride % piece == 0; };
-    if ((axis >= first_plain && !plain) || !std::ranges::all_of(layout, aligned)) return false;
-  }
-  return true;
-}
-
 Matrices MakeCopyable(const Matrices& matrices, Draft& draft) {
   if (!matrices.gather && IsCopyable(matrices.value, matrices.shape(), 1)) return matrices;
   return Pack(matrices, StorageIn(matrices.value), PieceOf(matrices.value), /*panels=*/false,
               draft);
-}
-
-// Repacks a convolution so that each tap is whole pieces of 16 bytes, in the image and the filters.
-void MakeGatherable(MatrixProduct& p, Windows& gather, Draft& draft) {
-  Image& image = gather.sliding.image;
-  const Shape shape = image.ToShape(ImageLayout::kNhwc);
-  const int64_t channels = gather.channels;
-  const int piece = PieceOf(p.a.value);
-  if (channels % piece == 0 && IsCopyable(p.a.value, shape, 0)) return;
-  const auto pad_channels = [&](const Expression& value, int64_t count) {
-    return Pack({1, count / channels, channels, value}, StorageIn(value), piece, false, draft)
-        .value;
-  };
-  p.a.value = pad_channels(p.a.value, Product(shape));
-  if (channels % piece == 0) return;
-  p.b.value = pad_channels(p.b.value, Product(p.b.shape()));
-  gather.channels = RoundUp(channels, piece);
-  image.channels = image.channels / channels * gather.channels;
-  p.a.columns = p.b.columns = p.k() / channels * gather.channels;
 }
 
 Arithmetic ArithmeticOf(const MatrixProduct& product) {
@@ -104,11 +63,6 @@ void UseCodes(const ZeroPoints& zero, TensorOperands& operands, Draft& draft) {
   p.epilogue = p.epilogue.Given({sum});
   p.a.value = Stored(p.a.value);
   p.b.value = Stored(p.b.value);
-  if (zero.a == 0 || !p.a.gather) return;
-  const Windows& windows = *p.a.gather;
-  if (windows.sliding.window.pad == Window().pad) return;
-  const Matrices pixel = {1, 1, windows.channels, Apply(p.a.value->type, "$a", {}, {zero.a})};
-  operands.padding = Pack(pixel, pixel.value->type, 16, /*panels=*/false, draft).value;
 }
 
 Matrices SplitPlanes(const Matrices& b, bool short_terms, Draft& draft) {
@@ -128,6 +82,22 @@ Matrices SplitPlanes(const Matrices& b, bool short_terms, Draft& draft) {
 }
 
 }  // namespace
+
+bool IsCopyable(const Expression& load, const Shape& shape, size_t first_plain) {
+  const auto axes = load->access()->map.Split(shape);
+  const int piece = PieceOf(load);
+  const int64_t start = load->access()->map.start();
+  // A gather adds a row's offset to a column's, which would count the start twice.
+  if (first_plain == 0 ? start != 0 : start % piece != 0) return false;
+  if (!axes || axes->back() != Layout{{shape.back(), 1}} || shape.back() % piece != 0) return false;
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    const Layout& layout = (*axes)[axis];
+    const bool plain = layout.empty() || (layout.size() == 1 && layout[0].stride > 0);
+    const auto aligned = [&](Digit digit) { return digit.stride % piece == 0; };
+    if ((axis >= first_plain && !plain) || !std::ranges::all_of(layout, aligned)) return false;
+  }
+  return true;
+}
 
 std::string TensorOperands::Types() const {
   if (arithmetic == Arithmetic::kHalf) return "f32.f16.f16";
@@ -163,7 +133,7 @@ TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {
   MatrixProduct& p = operands.product;
   if (product.zero_points) UseCodes(*product.zero_points, operands, draft);
   if (p.a.gather && !p.a.gather->locally_connected) {
-    MakeGatherable(p, *p.a.gather, draft);
+    MakeGatherable(operands, *p.a.gather, draft);
   } else {
     p.a = MakeCopyable(p.a, draft);
   }
@@ -173,31 +143,6 @@ TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft) {
   operands.b = operands.split()
                    ? SplitPlanes(p.b, operands.arithmetic == Arithmetic::kShortSplit, draft)
                    : MakeCopyable(operands.b_along_k ? p.b : p.b.Transposed(), draft);
-  return operands;
-}
-
-std::optional<TensorOperands> SharingTaps(TensorOperands operands, int row_bytes) {
-  constexpr int kMostTaps = 3;  // For which there is room in shared memory.
-  MatrixProduct& p = operands.product;
-  if (!p.a.gather || operands.split() || !operands.b_along_k) return std::nullopt;
-  Sliding& sliding = p.a.gather->sliding;
-  const int64_t taps = sliding.taps[1];
-  const int64_t width = sliding.positions[1];
-  // One line's right padding is the next one's left.
-  const auto [top, bottom, left, right] = sliding.window.pad;
-  const int64_t longer = std::max(width, sliding.image.width + std::max(left, right));
-  if (taps == 1 || taps > kMostTaps || sliding.window.stride[1] > 1 ||
-      sliding.window.dilation[1] > 1 || p.a.gather->channels % operands.Elements(row_bytes) != 0 ||
-      p.m() / width * longer > kMaxElements - taps) {
-    return std::nullopt;
-  }
-  operands.taps = static_cast<int>(taps);
-  operands.result_width = width;
-  p.a.rows = p.m() / width * longer;
-  p.a.columns = p.b.columns = p.k() / taps;
-  operands.last_row = p.m() - longer + width + taps - 2;
-  sliding.taps[1] = 1;
-  sliding.positions[1] = longer;
   return operands;
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "kernels/lower/matrix.h"
@@ -26,6 +25,7 @@ struct TensorOperands {
   bool b_along_k = true;
   bool row_sums = false;
   Expression padding;  // One group's channels of a pixel outside the image, unless they are zero.
+  int64_t short_tap = 0;  // If set, the bytes that count of the last tap in each line of a window.
 
   // The taps that a slice of A serves; see SharingTaps.
   int taps = 1;
@@ -48,9 +48,13 @@ bool SuitsTensorCores(const MatrixProduct& product, const Draft& draft);
 // Packs what does not already lie as it must.
 TensorOperands PrepareOperands(const MatrixProduct& product, Draft& draft);
 
-// Neighbouring taps of a convolution read the same pixels, one place further on. So a product can
-// gather only the first tap of each line of the filter, provided that its lines of pixels run on
-// through the padding: the result is then a part of its rows. Empty where that cannot be done.
-std::optional<TensorOperands> SharingTaps(TensorOperands operands, int row_bytes);
+// Whether 16-byte copies can read a tensor as it lies: the last axis contiguous, it and every other
+// stride a multiple of 16 bytes, and each axis from `first_plain` on a single stride.
+bool IsCopyable(const Expression& load, const Shape& shape, size_t first_plain);
+
+inline CType StorageIn(const Expression& load) { return load->access()->storage; }
+
+// Elements in the 16 bytes that every copy is aligned to.
+inline int PieceOf(const Expression& load) { return 16 / BytesOf(StorageIn(load)); }
 
 }  // namespace fuseline

@@ -3,12 +3,26 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "kernels/lower/fold.h"
 
 namespace fuseline {
 namespace {
 
 constexpr int kBand = 16;
+
+// Those that depend on a sum. The others mostly serve a whole column.
+int TermsAfterLoop(const Epilogue& epilogue) {
+  absl::flat_hash_set<const Term*> after;
+  const auto is_after = [&](const Expression& operand) { return after.contains(operand.get()); };
+  for (const Term* term : TermsOf(epilogue.values)) {
+    const auto* formula = std::get_if<Formula>(&term->source);
+    if (formula ? std::ranges::any_of(formula->operands, is_after) : !term->access()) {
+      after.insert(term);
+    }
+  }
+  return static_cast<int>(after.size());
+}
 
 void DefineOrder(const TensorOperands& operands, const Tiling& tiling, KernelWriter& writer) {
   const MatrixProduct& p = operands.product;
@@ -56,6 +70,8 @@ void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter&
   writer.DefineFlag("KEEP_IN_L1", a.gather && a.gather->channels < operands.Elements(row_bytes));
   writer.DefineFlag("PADDING_PIXEL", operands.padding != nullptr);
   if (operands.padding != nullptr) writer.Data("padding", operands.padding->access()->buffer);
+  writer.DefineFlag("SHORT_TAP", operands.short_tap > 0);
+  writer.Unsigned("short_tap", operands.short_tap);
   writer.Define("TAPS", operands.taps);
   writer.Unsigned("result_width", operands.result_width);
   writer.Unsigned("last_row", operands.last_row);
@@ -87,9 +103,8 @@ Draining Draining::Of(const TensorOperands& operands, int64_t parts) {
     draining.registers += passes * std::max(draining.run * BytesOf(load.storage) / 4, 1);
     if (!load.map.repeats()) draining.effort += BytesOf(load.storage);
   }
-  const auto terms = static_cast<int>(TermsOf(p.epilogue.values).size());
-  draining.registers += terms;
-  draining.effort = std::max(draining.effort, terms / 2.0);
+  draining.registers += static_cast<int>(TermsOf(p.epilogue.values).size());
+  draining.effort = std::max(draining.effort, TermsAfterLoop(p.epilogue) / 2.0);
   return draining;
 }
 

@@ -94,6 +94,30 @@ TEST(Plans, TensorCoresAreNotWorthAHugeCopyOfASmallOperand) {
               ElementsAre("matrix_portable"));
 }
 
+TEST(Plans, PixelsOfFewChannelsShareAPiece) {
+  const auto first = [](ElementType type, int64_t channels) {
+    const Plan plan = PlanFor({.inputs = {{"x", Declared(type, {1, 64, 64, channels})}},
+                               .constants = {{"w", Filled(type, {64, 7, 7, channels}, 1)}},
+                               .nodes = {"y = conv2d(x, w) stride: [2, 2] pad: [3, 3, 3, 3]"}},
+                              kHopper);
+    return plan.launches[0].kernel + ": " + plan.launches[0].detail;
+  };
+  EXPECT_EQ(first(kF16, 4), "join_pixels: 2 at a time");
+  EXPECT_EQ(first(QAsymm8(1, 0), 3), "join_pixels: 4 at a time");
+  EXPECT_THAT(first(kF16, 5), testing::StartsWith("pack"));
+}
+
+TEST(Plans, AQuantizedResultStaysWholeForItsEpilogue) {
+  constexpr ElementType kCodes = QAsymm8(1, 0);
+  const Plan plan = PlanFor({.inputs = {{"a", Declared(kCodes, {64, 64})}},
+                             .constants = {{"b", Filled(kCodes, {64, 64}, 1)}},
+                             .nodes = {"p = gemm(a, b)", "y = relu(p)"}},
+                            kHopper);
+  const std::string& source = plan.launches[0].source;
+  EXPECT_EQ(source.find("const uchar8"), source.rfind("const uchar8"));
+  EXPECT_THAT(source, HasSubstr("const uchar8"));
+}
+
 TEST(Plans, TheProbeGoesRoundHoppersRing) {
   const Probe probe = MakeMatrixProbe();
   const ValueTypes types = InferTypes(*probe.graph, {}).value();

@@ -25,12 +25,19 @@ struct Sizes {
   int64_t m, n, k;
 };
 
+struct Layer {
+  Shape x;
+  Shape weights;
+  const char* attributes;
+};
+
 // One for each of Hopper's tiles, with partial tiles on both sides.
 constexpr auto kSizes = std::to_array<Sizes>({{2040, 2040, 1400},
                                               {2040, 1528, 1400},
                                               {1530, 1401, 200},
                                               {33000, 56, 200},
                                               {4090, 2296, 712},
+                                              {4090, 1528, 392},
                                               {3001, 2552, 392},
                                               {800, 760, 1000},
                                               {1100, 760, 136},
@@ -139,12 +146,7 @@ TEST_P(TensorCores, GatheredTilesAreAccurateInEveryType) {
 }
 
 TEST_P(TensorCores, TapsThatShareASliceSeeTheirOwnPixelsAndPadding) {
-  struct Row {
-    Shape x;
-    Shape weights;
-    const char* attributes;
-  };
-  for (const auto& [x, weights, attributes] : std::vector<Row>{
+  for (const auto& [x, weights, attributes] : std::vector<Layer>{
            {{20, 56, 55, 128}, {56, 3, 3, 128}, "pad: [1, 1, 1, 1]"},
            {{33, 14, 13, 128}, {248, 3, 3, 128}, "pad: [1, 1, 1, 1]"},
            {{1, 7, 7, 512}, {137, 3, 3, 512}, "pad: [1, 1, 1, 1]"},
@@ -160,6 +162,27 @@ TEST_P(TensorCores, TapsThatShareASliceSeeTheirOwnPixelsAndPadding) {
     ExpectCorrect(
         Operation(op + " output_scale: 2", {random(kUnsigned, x), random(kUnsigned, weights)}),
         kSamples);
+  }
+}
+
+TEST_P(TensorCores, TapsThatShareAPieceSeeOnlyTheirOwnPixels) {
+  for (const auto& [x, weights, attributes] : std::vector<Layer>{
+           {{2, 33, 37, 3}, {24, 7, 7, 3}, "stride: [2, 2] pad: [3, 3, 3, 3]"},
+           {{2, 33, 37, 3}, {24, 4, 4, 3}, "stride: [4, 4]"},
+           {{2, 19, 23, 1}, {16, 5, 9, 1}, "pad: [0, 1, 4, 7] dilation: [2, 1]"},
+           {{2, 19, 23, 2}, {16, 9, 5, 2}, "stride: [1, 3] pad: [1, 0, 2, 0]"},
+           {{2, 19, 23, 4}, {16, 9, 3, 4}, ""},
+           {{2, 19, 23, 4}, {16, 9, 3, 4}, "dilation: [1, 2]"},
+           {{2, 19, 23, 5}, {16, 9, 3, 5}, ""},
+           {{2, 19, 2, 3}, {16, 9, 6, 3}, "pad: [0, 0, 3, 2]"},
+       }) {
+    const std::string op = absl::StrCat("conv2d ", attributes);
+    for (const ElementType type : {kF16, kF32}) {
+      const v1::Tensor spoiled = WithElement(random(type, x), 12 * x[3], kNaN);
+      ExpectCorrectBothWays(Operation(op, {spoiled, random(type, weights)}));
+    }
+    ExpectCorrect(WithConstantWeights(
+        Operation(op + " output_scale: 1", {random(kUnsigned, x), random(kUnsigned, weights)})));
   }
 }
 

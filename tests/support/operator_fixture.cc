@@ -47,8 +47,9 @@ void OperatorFixture::ExpectFused(int kernels, v1::ExecuteRequest request, int p
     RETURN_IF_ERROR(Verify(sent, response));
     ASSIGN_OR_RETURN(const v1::ExplainResponse plan, client_.Explain(call));
     const int launched = response.stats().kernels();
-    const int packing =
-        std::ranges::count(plan.kernels(), "pack", &v1::ExplainResponse::Kernel::name);
+    const int packing = std::ranges::count_if(plan.kernels(), [](const auto& kernel) {
+      return kernel.name() == "pack" || kernel.name() == "join_pixels";
+    });
     const int second_passes = std::ranges::count_if(plan.kernels(), [](const auto& kernel) {
       return absl::StrContains(kernel.detail(), ", k in ");
     });
