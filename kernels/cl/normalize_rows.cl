@@ -2,16 +2,20 @@
 // holds it: in registers on a GPU, and in cache on a CPU.
 //
 // The host includes team.cl, and fold.cl as `centre` and `sum`. It defines HELD, the most vectors
-// of one work-item; CENTRED and BY_MEAN; load_x and the epilogue over (row, position); and
-// deviation, term and factor. With PIECES, the epilogue is over (row, piece) instead, and gets each
-// piece's centre, sum and length.
+// of one work-item; CENTRED, BY_MEAN and STAGGERED; load_x and the epilogue over (row, position);
+// and deviation, term and factor. With PIECES, the epilogue is over (row, piece) instead, and gets
+// each piece's centre, sum and length.
 
 typedef VEC(float, WIDTH) Vector;
 
-#define POSITION(i) (seat.begin + i * seat.team * kStep)
+// Rows of an odd length start anywhere. With STAGGERED, a row's vectors after the first move back
+// to where they are aligned in memory.
+#define IN_STEP(i) (seat.begin + i * seat.team * kStep)
+#define SKEWED(i) (IN_STEP(i) - (STAGGERED && IN_STEP(i) > 0 ? seat.row * seat.end % WIDTH : 0))
+#define POSITION(i) (STAGGERED && IN_STEP(i) == WIDTH ? WIDTH : SKEWED(i))
 #define INSIDE(i) (POSITION(i) < seat.end)
-#define AT(i) (uint4)(seat.row, start_for(seat, POSITION(i)), 0, 0)
-#define REPEATED(i) (POSITION(i) - start_for(seat, POSITION(i)))
+#define AT(i) (uint4)(seat.row, start_for(seat, SKEWED(i)), 0, 0)
+#define REPEATED(i) (POSITION(i) - start_for(seat, SKEWED(i)))
 #if GROUP_SIZE > 1
 #define FOR_HELD(i) REPEAT(i, HELD)
 #else

@@ -9,6 +9,11 @@
 
 INLINE VEC(Sum, A_WIDTH) load_padded(const Context* cx, Row row, uint column) {
   const int lanes = (int)(cx->arg.columns - column);
+  if (GROUP_SIZE > 1 && A_WIDTH == 1) {  // Without a branch, which would hold up the next load.
+    column = min(column, cx->arg.columns - 1);
+    const VEC(Sum, A_WIDTH) value = load_row(cx, row, locate_column(cx, column), 1);
+    return lanes > 0 ? value : (Sum)0;
+  }
   if (lanes >= A_WIDTH) return load_row(cx, row, locate_column(cx, column), A_WIDTH);
   if (lanes <= 0) return 0;
   return KEEP(Sum, A_WIDTH, load_row(cx, row, locate_column(cx, column), lanes), lanes, 0);

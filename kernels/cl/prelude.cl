@@ -217,6 +217,10 @@ INLINE void store_8_bytes(global void* to, uint4 v) { *(global uint2*)to = v.lo;
       store_8_bytes(data + offset(cx, at), value.bytes);                             \
     } else if (pattern == kAligned && lanes == W) {                                  \
       *(global VEC(T, W)*)(data + offset(cx, at)) = all;                             \
+    } else if (pattern == kAdjacent && lanes == W && (regular) && GROUP_SIZE > 1 &&  \
+               sizeof(T) * W == 16 && (size_t)(data + offset(cx, at)) % 16 == 0) {   \
+      const BYTES_16(T, W) value = {.all = all};                                     \
+      store_16_bytes(data + offset(cx, at), value.bytes);                            \
     } else if (pattern == kAdjacent && lanes == W && (regular)) {                    \
       *(global Unaligned*)(data + offset(cx, at)) = all;                             \
     } else {                                                                         \

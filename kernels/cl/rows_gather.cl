@@ -33,7 +33,12 @@ INLINE bool in_image(const Context* cx, uint4 at) {
 
 #ifdef A_WIDTH
 INLINE VEC(Sum, A_WIDTH) load_row(const Context* cx, Row row, Column column, int lanes) {
-  if (!in_image(cx, row + column)) return 0;
-  return load_a(cx, row + column, A_WIDTH);
+  uint4 at = row + column;
+  const bool inside = in_image(cx, at);
+  if (GROUP_SIZE == 1) return inside ? load_a(cx, at, A_WIDTH) : (Sum)0;
+  // A branch would hold up the loads after it.
+  at.yz = min(at.yz, (uint2)(cx->arg.height, cx->arg.width) - 1);
+  const VEC(Sum, A_WIDTH) value = load_a(cx, at, A_WIDTH);
+  return inside ? value : (Sum)0;
 }
 #endif

@@ -3,7 +3,8 @@
 //
 // On a GPU a unit is WIDTH channels of a block. On a CPU it is all of them, which share the work of
 // finding their taps. The host also defines TAPS, STRIDE and the arguments last_y and last_x, of
-// the result. WIDTH divides the channels.
+// the result. WIDTH divides the channels. SNUG_Y and SNUG_X say that no block reaches more than
+// half a window past the image along that axis.
 
 enum {
   kSpanY = (BLOCK_Y - 1) * STRIDE + TAPS,
@@ -12,11 +13,17 @@ enum {
 };
 typedef VEC(Sum, WIDTH) Vector;
 
-INLINE Vector load_tap(const Context* cx, uint4 at, bool near_edge) {
-  const bool inside = !near_edge || (at.y < cx->arg.height && at.z < cx->arg.width);
+// Whether the tap at this place in a block's span can lie outside the image.
+INLINE bool is_exposed(int place, int span, bool snug) {
+  return !snug || place < TAPS / 2 || place >= span - TAPS / 2;
+}
+
+INLINE Vector load_tap(const Context* cx, uint4 at, bool exposed_y, bool exposed_x) {
+  const bool inside = (!exposed_y || at.y < cx->arg.height) && (!exposed_x || at.z < cx->arg.width);
   if (GROUP_SIZE == 1) return inside ? load_x(cx, at, WIDTH) : (Vector)IDENTITY;
   // A branch would hold up the loads after it.
-  at.yz = min(at.yz, (uint2)(cx->arg.height, cx->arg.width) - 1);
+  if (exposed_y) at.y = min(at.y, cx->arg.height - 1);
+  if (exposed_x) at.z = min(at.z, cx->arg.width - 1);
   const Vector tap = load_x(cx, at, WIDTH);
   return inside ? tap : (Vector)IDENTITY;
 }
@@ -28,20 +35,23 @@ INLINE int count_inside(int start, int taps, int size) {
 INLINE void fold_block(const Context* cx, uint4 first, int top, int left, bool near_edge) {
   Vector total[kPixels];
   REPEAT(p, kPixels) total[p] = IDENTITY;
-  // A larger window is faster as a loop, and then the block is one row.
+  // A larger window is faster as a loop over the lines inside the image. Its block is one row.
 #if TAPS <= 3
-  UNROLL
+  REPEAT(i, kSpanY) {
+    const bool exposed_y = near_edge && is_exposed(i, kSpanY, SNUG_Y);
 #else
-  NO_UNROLL
+  NO_UNROLL for (int i = max(-top, 0); i < min(TAPS, (int)cx->arg.height - top); ++i) {
+    const bool exposed_y = false;
 #endif
-  for (int i = 0; i < kSpanY; ++i) {
     Vector taps[kSpanX];
-    REPEAT(j, kSpanX)
-    taps[j] = load_tap(cx, (uint4)(first.x, top + i, left + j, first.w), near_edge);
+    REPEAT(j, kSpanX) {
+      taps[j] = load_tap(cx, (uint4)(first.x, top + i, left + j, first.w), exposed_y,
+                         near_edge && is_exposed(j, kSpanX, SNUG_X));
+    }
     REPEAT(step, kPixels * TAPS) {
       const int x = step % BLOCK_X, v = step / BLOCK_X % TAPS, y = step / BLOCK_X / TAPS;
       const int u = i - y * STRIDE, p = y * BLOCK_X + x;
-      if (u < 0 || u >= TAPS) continue;
+      if (BLOCK_Y > 1 && (u < 0 || u >= TAPS)) continue;
 #if WEIGHTED
       total[p] += taps[x * STRIDE + v] * load_weights(cx, (uint4)(first.x, u, v, first.w), WIDTH);
 #else

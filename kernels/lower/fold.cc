@@ -121,7 +121,9 @@ void LowerFold(const Fold& fold, Rows rows, const Epilogue& epilogue, Draft& dra
     DefineFold("fold", pass.monoid, type, writer);
     writer.Define("Sum", NameOf(type));
     writer.Define("POSITIONS", pass.monoid.positions);
-    writer.Define("IN_FLIGHT", LoadsInFlight(target, teams));
+    // A round takes as long however few of its loads are inside the row.
+    const bool brief = !target.is_cpu() && teams.steps() <= 2;
+    writer.Define("IN_FLIGHT", brief ? 2 : LoadsInFlight(target, teams));
     writer.Loader("load_elements", pass.elements, teams.elements());
     writer.Include("elements");
     writer.Stores(stores, teams.results(), {type});

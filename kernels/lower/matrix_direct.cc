@@ -20,6 +20,7 @@ void LowerOnDirectLoop(const MatrixProduct& p, const Sliding& sliding, Draft& dr
   const int64_t strips = CeilDiv(sliding.positions[0], kRows);
   const int64_t units = p.batch() * p.m() / sliding.positions[0] * strips;
   KernelWriter writer(draft, /*group_size=*/64);
+  writer.SpendRegisters(96);
   writer.Define("OUTPUTS", p.n());
   writer.Define("TAPS_Y", sliding.taps[0]);
   writer.Define("STRIDE_Y", sliding.window.stride[0]);

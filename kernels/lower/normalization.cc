@@ -41,6 +41,15 @@ Expression Call(const Expression& function, absl::Span<const Expression> argumen
   return Epilogue{{}, {function}}.Given(arguments).values[0];
 }
 
+// Unaligned rows are stored well only as single elements, or where most of their vectors can be
+// aligned in memory. A scale or a shift then is not, which costs four lanes all that they gain.
+bool GainsByStaggering(const Teams& teams, const Epilogue& epilogue) {
+  const auto dense = [](const Access& store) { return store.map.is_identity(); };
+  return teams.along_row && teams.rows.length >= 16 * int64_t{teams.width} &&
+         std::ranges::all_of(epilogue.stores, dense) &&
+         teams.width > (LoadsOf(epilogue.values).empty() ? 1 : 4);
+}
+
 // Each returns the most vectors that a work-item holds, and cuts rows that are longer.
 int ArrangeForCpu(Teams& teams) {
   constexpr int kHeld = 4096;  // In the second-level cache.
@@ -57,13 +66,16 @@ int ArrangeForGpu(const Target& target, const Epilogue& epilogue, Teams& teams) 
   // Across rows each lane has its own exchange, so narrow vectors and small teams serve best.
   if (!teams.along_row) teams.width = std::min(teams.width, 4);
   const Teams unaligned = teams;
-  // Unaligned rows are stored best as single elements, with neighbours side by side.
   teams.width = std::min(teams.width, VectorWidth(target, epilogue.stores));
-  if (teams.run % teams.width != 0) teams.width = 1;
+  if (teams.run % teams.width != 0) {
+    teams.staggered = GainsByStaggering(teams, epilogue);
+    if (!teams.staggered) teams.width = 1;  // With neighbours side by side.
+  }
   const int narrow = teams.NeighboursFor(64);
   const bool fits = teams.steps() <= kMostFloats / teams.width * LargestGroup(target) / narrow;
   if (!fits && teams.along_row) teams = unaligned;
   teams.OverlapIfRagged();
+  teams.overlapping |= teams.staggered;
 
   const int most = kMostFloats / teams.width;
   // 64 bytes for each work-item keep memory busy.
@@ -95,6 +107,8 @@ void LaunchRows(const Normalization& n, const Teams& teams, int held, const Epil
   writer.Define("HELD", held);
   writer.DefineFlag("CENTRED", n.centre != Normalization::Centre::kZero);
   writer.DefineFlag("BY_MEAN", n.by_mean());
+  writer.DefineFlag("STAGGERED", teams.staggered);
+  if (teams.staggered) writer.SpendRegisters(64);
   writer.DefineFlag("PIECES", pieces);
   writer.Loader("load_x", n.x, teams.elements());
   writer.Loader("deviation", n.deviation, teams.elements(), {kFloat});

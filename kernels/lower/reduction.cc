@@ -62,7 +62,7 @@ Recipe FindPosition(Kind kind, const Expression& x, const ElementType& type, int
           Convert(kInt, Apply(key, absl::StrCat("~$0 & ", positions), {FromLoop(key)}))};
 }
 
-Recipe Extreme(Kind kind, const Expression& x, const ElementType& type) {
+Recipe Extreme(Kind kind, const Expression& x, const ElementType& type, const Target& target) {
   const bool smallest = kind == Kind::kMin;
   Monoid monoid = smallest ? Monoid::FloatMin() : Monoid::FloatMax();
   if (x->type != kFloat) {
@@ -73,7 +73,9 @@ Recipe Extreme(Kind kind, const Expression& x, const ElementType& type) {
     monoid = {absl::StrCat("(", NameOf(x->type), ")~", ~identity, "L"),
               smallest ? "a < b ? a : b" : "a > b ? a : b"};
   }
-  return {{monoid, x}, FromLoop(x->type)};
+  // A GPU compares whole registers, so bytes that stayed bytes would be cut to size at each step.
+  const CType compared = !target.is_cpu() && BytesOf(x->type) == 1 ? kInt : x->type;
+  return {{monoid, Convert(compared, x)}, Convert(x->type, FromLoop(compared))};
 }
 
 // A product of real values can leave float's range and come back, or meet a zero after that. So it
@@ -111,9 +113,10 @@ Recipe QuantizedSum(Kind kind, const Expression& x, const ElementType& type, int
   return recipe;
 }
 
-Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type, int64_t length) {
+Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type, int64_t length,
+                 const Target& target) {
   if (op.finds_position()) return FindPosition(op.kind, x, type, length);
-  if (op.kind == Kind::kMin || op.kind == Kind::kMax) return Extreme(op.kind, x, type);
+  if (op.kind == Kind::kMin || op.kind == Kind::kMax) return Extreme(op.kind, x, type, target);
   if (type.type_class() == TypeClass::kQuantized) {
     return op.kind == Kind::kProd ? QuantizedProduct(x, type)
                                   : QuantizedSum(op.kind, x, type, length);
@@ -138,7 +141,8 @@ Recipe RecipeFor(const Reduce& op, const Expression& x, const ElementType& type,
 void Lower(const Reduce& op, const Site& site, Draft& draft) {
   const TensorType& x = site.types[0];
   const auto [rows, map] = AsRows(x.shape, op.ReducedAxes(x.rank()));
-  const Recipe recipe = RecipeFor(op, Remap(site.operands[0], map), x.element, rows.length);
+  const Recipe recipe =
+      RecipeFor(op, Remap(site.operands[0], map), x.element, rows.length, draft.target);
   LowerFold(recipe.fold, rows, site.epilogue.Given({recipe.result}), draft);
 }
 

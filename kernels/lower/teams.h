@@ -20,6 +20,7 @@ struct Teams {
   bool along_row = true;
   int width = 1;
   bool overlapping = false;  // See team.cl.
+  bool staggered = false;    // See normalize_rows.cl.
   int together = 1;          // Rows in a unit, if lanes go along them.
   int size = 1;              // Work-items in a team, a power of two.
   int per_group = 1;         // Teams in a work-group.
@@ -30,7 +31,8 @@ struct Teams {
   int group_size() const { return size * per_group; }
   int64_t units() const { return CeilDiv(rows.count, result_width()); }
   int64_t stride() const { return int64_t{along_row ? width : 1} * size; }
-  int64_t steps() const { return CeilDiv(rows.length, stride()); }  // Of one work-item, uncut.
+  // Of one work-item, uncut.
+  int64_t steps() const { return CeilDiv(rows.length + (staggered ? width - 1 : 0), stride()); }
   int64_t pieces() const { return piece == 0 ? 1 : CeilDiv(rows.length, piece); }
   int64_t row_blocks() const { return CeilDiv(units(), per_group); }
   Traversal elements() const {

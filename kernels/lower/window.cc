@@ -22,8 +22,11 @@ class Pixels {
   bool TakeBlocks(const Sliding& sliding, const Target& target, KernelWriter& writer) {
     const int64_t taps = sliding.taps[0];
     const int64_t stride = sliding.window.stride[0];
-    // A GPU's registers hold a block's taps and weights at four lanes.
-    int width = target.is_cpu() ? width_ : std::min(width_, 4);
+    // A GPU's registers hold a block's taps and weights at four lanes. Eight halve the loads of
+    // F16, where the window is small and the image so large that fewer work-items still fill it.
+    const bool whole_vectors = width_ == 8 && channels() % 8 == 0 && taps <= 3 &&
+                               Product(result_.ToShape(ImageLayout::kNhwc)) >= (1 << 22);
+    int width = target.is_cpu() || whole_vectors ? width_ : std::min(width_, 4);
     if (width == 16 && channels() % 16 == 8) width = 8;
     // Each window and stride is another program, so only the usual ones are taken.
     if (taps < 2 || taps > 7 || stride > 2 || sliding.taps[1] != taps ||
@@ -39,10 +42,20 @@ class Pixels {
       // Arithmetic is the limit, and a ragged block wastes some.
       const bool sevens = stride == 1 && RoundUp(result_.width, 7) < RoundUp(result_.width, 8);
       block_ = {1, sevens ? 7 : 8 / stride};
+      down_columns_ = !planar_;  // Blocks one above another share most of their taps, through L1.
+    } else if (whole_vectors) {
+      block_ = {2 / stride, 4 / stride};
     } else {  // In a plane, neighbouring work-items must keep to neighbouring pixels.
       block_ = planar_ ? HeightWidth{8 / stride, 1} : HeightWidth{2, 4 / stride};
     }
-    writer.SpendRegisters(128);
+    writer.SpendRegisters(whole_vectors ? 168 : 128);
+    for (const int axis : {0, 1}) {
+      const int64_t size = axis == 0 ? sliding.image.height : sliding.image.width;
+      const int64_t before = sliding.window.pad[axis == 0 ? 0 : 2];
+      const int64_t reach = (RoundUp(sliding.positions[axis], block_[axis]) - 1) * stride + taps;
+      writer.DefineFlag(axis == 0 ? "SNUG_Y" : "SNUG_X",
+                        !target.is_cpu() && std::max(before, reach - before - size) <= taps / 2);
+    }
     writer.Define("BLOCK_Y", block_[0]);
     writer.Define("BLOCK_X", block_[1]);
     writer.Define("TAPS", taps);
@@ -66,6 +79,7 @@ class Pixels {
     const int64_t units = Over(size).domain[0] * Product(blocks) * channel_units;
     writer.Stores(epilogue.Remapped(ToNhwc(size)), Over(size), results);
     writer.Define("WIDTH", width_);
+    writer.DefineFlag("DOWN_COLUMNS", down_columns_);
     writer.DefineFlag("RAGGED_CHANNELS", channels() % width_ != 0);
     writer.Unsigned("units", units);
     writer.Unsigned("channels", channels());
@@ -95,6 +109,7 @@ class Pixels {
   bool planar_;
   int width_;
   bool all_channels_ = false;  // In one unit.
+  bool down_columns_ = false;
   HeightWidth block_ = {1, 1};
 };
 

@@ -111,6 +111,18 @@ TEST_P(Convolutions, DepthwiseTakesEveryUsualWindowAndLargerOnes) {
   }
 }
 
+// On a GPU, blocks of pixels that fit an image snugly skip some checks, and large F16 images take
+// wider vectors.
+TEST_P(Convolutions, DepthwiseTakesSnugBlocksAndLargeImages) {
+  ExpectCorrect(RandomConv(kF32, {{1, 3, 14, 4}, {4, 5, 5, 1}, "groups: 4 pad: [6, 2, 2, 2]"}));
+  ExpectCorrect(
+      RandomConv(kF16, {{8, 64, 64, 128}, {128, 3, 3, 1}, "groups: 128 pad: [1, 1, 1, 1]"}),
+      /*samples=*/20'000);
+  ExpectCorrect(
+      RandomConv(kF16, {{8, 129, 131, 128}, {128, 3, 3, 1}, "groups: 128 stride: [2, 2]"}),
+      /*samples=*/20'000);
+}
+
 TEST_P(Convolutions, ChannelCountsOnBothSidesOfATileEdgeAreAccurate) {
   for (const ElementType type : {kF32, kF16}) {
     for (const int64_t edge : {2, 8, 16, 32, 64, 128, 256}) {

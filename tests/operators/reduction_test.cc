@@ -140,6 +140,14 @@ TEST_P(Softmaxes, AnyLengthWorks) {
   }
 }
 
+TEST_P(Softmaxes, OddRowsMayStartAnywhereInAVector) {
+  for (const int64_t length : {127, 129, 255, 1499}) {
+    ExpectCorrect(Operation("softmax", {random(kF16, {9, length}, Range{-2, 2})}));
+  }
+  ExpectCorrect(GraphRequest({.inputs = {{"x", random(kF16, {9, 131})}, {"g", random(kF16, {131})}},
+                              .nodes = {"s = softmax(x) log: true", "y = mul(s, g)"}}));
+}
+
 // A work-group holds 2^13 or 2^15 elements of a row on a GPU, and 2^16 on a CPU.
 TEST_P(Softmaxes, RowsMayBeTooLongToHold) {
   for (const int64_t held : {1 << 13, 1 << 15, 1 << 16}) {

@@ -80,6 +80,7 @@ TEST_P(SmallShapes, ImageOperatorsStayInBounds) {
   ExpectCorrect({
       {"conv2d pad: [1, 1, 1, 1]", kF16, {{1, 4, 3, 8}, {9, 3, 3, 8}, {9}}, true},
       {"conv2d pad: [0, 2, 1, 0] dilation: [2, 1]", kF32, {{1, 5, 4, 3}, {5, 2, 2, 3}}},
+      {"conv2d pad: [0, 0, 1, 1] stride: [1, 2]", kF16, {{1, 3, 7, 3}, {16, 2, 3, 3}}, true},
       {"conv2d layout: NCHW groups: 2", kF32, {{1, 4, 5, 4}, {6, 2, 2, 2}}},
       {"conv2d groups: 4 pad: [1, 1, 1, 1]", kF16, {{1, 3, 3, 4}, {4, 3, 3, 1}}},
       {"conv2d pad: [1, 0, 1, 0] output_scale: 0.2", kQuantized, {{1, 4, 3, 2}, {3, 2, 2, 2}}},
@@ -100,6 +101,7 @@ TEST_P(SmallShapes, ReductionsStayInBounds) {
       {"reduce op: MEAN axes: 1", kQuantized, {{2, 5, 16}}},
       {"reduce op: ARGMIN", kF32, {{33'001}}},
       {"softmax", kF32, {{2, 37}}},
+      {"softmax", kF16, {{3, 131}}},
       {"softmax axis: 0", kF32, {{8300, 5}}},
       {"softmax axis: 0 log: true", kF16, {{3, 5}}},
   });
