@@ -17,6 +17,9 @@ struct ClientOptions {
   absl::Duration timeout = absl::InfiniteDuration();
   // Calls take turns on this many connections, because one saturates long before a server does.
   int connections = 4;
+  // Whether small requests share streams. Behind a proxy that balances calls, and not connections,
+  // turn this off: a stream stays with one replica.
+  bool stream = true;
 };
 
 // Calls a server. service.proto describes each call and its errors; GetFailure reads the reason of

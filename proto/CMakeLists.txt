@@ -12,7 +12,7 @@ endfunction()
 add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.proto
                     fuseline/v1/tensor.proto)
 
-add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc)
+add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor)
 
 # For the server alone: a client's program may well link other copies.

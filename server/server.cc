@@ -1,7 +1,6 @@
 #include "server/server.h"
 
 #include <chrono>
-#include <climits>
 #include <exception>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "prometheus/exposer.h"
+#include "proto/transport.h"
 #include "server/oip/service.h"
 #include "server/service.h"
 
@@ -66,9 +66,7 @@ class RunningServer final : public Server {
     int port = 0;
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    // Otherwise a second server on this port would start, and silently take half of the calls.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.SetMaxReceiveMessageSize(INT_MAX);
+    Configure(builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&oip_service_);
     grpc_ = builder.BuildAndStart();

@@ -1,0 +1,19 @@
+// The gRPC settings that the server and its clients share.
+
+#pragma once
+
+#include "grpcpp/server_builder.h"
+#include "grpcpp/support/channel_arguments.h"
+
+namespace fuseline {
+
+// For a program that does little but make or serve calls. It sets environment variables that are
+// not set already, so call it first in main.
+void TuneProcess();
+
+// For a channel with a connection of its own.
+grpc::ChannelArguments ClientArguments();
+
+void Configure(grpc::ServerBuilder& builder);
+
+}  // namespace fuseline
