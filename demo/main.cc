@@ -14,8 +14,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/blocking_counter.h"
 #include "client/client.h"
-#include "client/load.h"
-#include "client/load_report.h"
+#include "client/load/fuseline_driver.h"
+#include "client/load/load.h"
+#include "client/load/text_report.h"
 #include "files/graph_file.h"
 #include "files/npy.h"
 #include "tests/support/server_process.h"
@@ -100,9 +101,12 @@ absl::Status RunDemo(const std::filesystem::path& folder) {
 
   absl::PrintF("\nLoad test: %d single-image requests in flight for %v\n\n", kLoad.concurrency,
                kLoad.duration);
-  ASSIGN_OR_RETURN(const LoadResult load, RunLoad(client, requests[0], kLoad));
+  const auto driver = NewFuselineDriver(server->address(), {}, requests[0]);
+  RETURN_IF_ERROR(driver->Probe().status());
+  RETURN_IF_ERROR(driver->Prepare(/*checker=*/nullptr, kLoad.concurrency));
+  const LoadResult load = RunLoad(*driver, kLoad);
   absl::PrintF("%s\n", LoadReport(load));
-  return load.status();
+  return load.failed() == 0 ? absl::OkStatus() : absl::UnknownError("some requests failed");
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/load_report.h"
 #include "files/file.h"
 #include "files/npy.h"
 #include "proto/tensor_codec.h"
@@ -121,15 +120,6 @@ absl::Status ModelsCommand(Client& client) {
     absl::PrintF("  %s%s\n", version.empty() ? "" : "not replaced: ", model.reason());
   }
   return absl::OkStatus();
-}
-
-absl::Status BenchCommand(Client& client, const RequestArguments& arguments,
-                          const LoadOptions& options) {
-  ASSIGN_OR_RETURN(auto request, BuildRequest(client, arguments, Descriptions::kFillRandomly));
-  RETURN_IF_ERROR(ReplaceGraphById(client, request.message));
-  ASSIGN_OR_RETURN(const LoadResult result, RunLoad(client, request.message, options));
-  absl::PrintF("%s", LoadReport(result));
-  return result.status();
 }
 
 }  // namespace fuseline

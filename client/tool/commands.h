@@ -7,7 +7,6 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "client/client.h"
-#include "client/load.h"
 #include "client/tool/request.h"
 
 namespace fuseline {
@@ -18,9 +17,5 @@ absl::Status ValidateCommand(Client& client, const RequestArguments& arguments);
 absl::Status ExplainCommand(Client& client, const RequestArguments& arguments);
 absl::Status DevicesCommand(Client& client);
 absl::Status ModelsCommand(Client& client);
-
-// Fails, after it has printed the report, if any request did.
-absl::Status BenchCommand(Client& client, const RequestArguments& arguments,
-                          const LoadOptions& options);
 
 }  // namespace fuseline

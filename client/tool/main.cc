@@ -7,25 +7,19 @@
 #include "CLI/CLI.hpp"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_format.h"
+#include "client/tool/bench.h"
 #include "client/tool/commands.h"
+#include "client/tool/flags.h"
 #include "client/tool/operation.h"
 #include "client/tool/target.h"
 #include "graph/failure.h"
+#include "proto/transport.h"
 
 namespace fuseline {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
-
-CLI::Option* AddSeconds(CLI::App& app, const std::string& name, absl::Duration& duration,
-                        const std::string& help) {
-  const auto set = [&duration](double seconds) { duration = absl::Seconds(seconds); };
-  return app.add_option_function<double>(name, set, help)
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.0, 1e6).description(""))
-      ->default_str(absl::StrCat(absl::ToDoubleSeconds(duration)));
-}
 
 CLI::App* AddRequestCommand(CLI::App& app, const std::string& name, const std::string& help,
                             const std::string& input_help, RequestArguments& arguments) {
@@ -79,7 +73,9 @@ int Main(int argc, char** argv) {
 
   std::string server = "127.0.0.1:8001";
   ClientOptions client_options;
-  app.add_option("--server", server, "The server")->type_name("HOST:PORT")->capture_default_str();
+  app.add_option("--server", server, "The server, or unix:PATH")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
   AddSeconds(app, "--timeout", client_options.timeout, "Give up on a call after this long");
 
   RequestArguments arguments;
@@ -106,14 +102,10 @@ int Main(int argc, char** argv) {
   const CLI::App* explain = AddRequestCommand(
       app, "explain", "Show which nodes become which kernels", descriptions, arguments);
 
-  LoadOptions load;
+  BenchArguments load;
   CLI::App* bench = AddRequestCommand(app, "bench", "Measure throughput and latency under load",
                                       descriptions, arguments);
-  bench->add_option("--concurrency", load.concurrency, "Requests in flight")
-      ->check(CLI::Range(1, 1 << 16))
-      ->capture_default_str();
-  AddSeconds(*bench, "--duration", load.duration, "How long to measure");
-  AddSeconds(*bench, "--warm-up", load.warm_up, "How long to run before measuring");
+  AddBenchFlags(*bench, client_options, arguments, load);
 
   const CLI::App* models = app.add_subcommand("models", "List the server's models");
   app.add_subcommand("devices", "List the server's devices");
@@ -124,11 +116,11 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
 
+  if (bench->parsed()) return Report(BenchCommand(server, client_options, arguments, load));
   Client client(server, client_options);
   if (run->parsed() || infer->parsed()) return Report(RunCommand(client, arguments, output_files));
   if (validate->parsed()) return Report(ValidateCommand(client, arguments));
   if (explain->parsed()) return Report(ExplainCommand(client, arguments));
-  if (bench->parsed()) return Report(BenchCommand(client, arguments, load));
   if (models->parsed()) return Report(ModelsCommand(client));
   return Report(DevicesCommand(client));
 }
@@ -138,6 +130,7 @@ int Main(int argc, char** argv) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): CLI11 throws on a misdeclared option.
 int main(int argc, char** argv) {
+  fuseline::TuneProcess();
   absl::InitializeLog();
   return fuseline::Main(argc, argv);
 }

@@ -12,7 +12,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/tool/description.h"
-#include "client/tool/target.h"
 #include "files/npy.h"
 #include "graph/failure.h"
 #include "proto/tensor_codec.h"
@@ -134,12 +133,18 @@ void ApplyDeclarations(const Tensors& declarations, v1::ExecuteRequest& request)
 absl::StatusOr<Request> BuildRequest(Client& client, const RequestArguments& arguments,
                                      Descriptions descriptions) {
   ASSIGN_OR_RETURN(Target target, ReadTarget(client, arguments.target, arguments.settings));
+  return BuildRequest(std::move(target), arguments, descriptions);
+}
+
+absl::StatusOr<Request> BuildRequest(Target target, const RequestArguments& arguments,
+                                     Descriptions descriptions) {
   Request request;
   v1::ExecuteRequest& message = request.message;
   const Tensors declarations = SetTarget(std::move(target), request);
   RETURN_IF_ERROR(AddInputs(arguments.inputs, descriptions, message));
   if (message.has_model() && arguments.inputs.empty() && descriptions != Descriptions::kRefuse) {
     for (v1::Tensor& input : *message.mutable_inputs() = declarations) {
+      if (input.shape_size() > 0 && input.shape(0) == kAnySize) input.set_shape(0, arguments.batch);
       std::ranges::replace(*input.mutable_shape(), kAnySize, 1);
     }
   }

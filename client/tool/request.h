@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/client.h"
+#include "client/tool/target.h"
 
 namespace fuseline {
 
@@ -22,6 +23,8 @@ struct RequestArguments {
   std::optional<int> fraction_bits;
   // SCALE,ZERO_POINT.
   std::optional<std::string> quantization;
+  // For a model that is given no inputs: the first size of each, where that is free.
+  int batch = 1;
 };
 
 // What becomes of an input that is a description and not a file.
@@ -33,8 +36,12 @@ struct Request {
 };
 
 // Reads the files that the arguments name. Whether the request is valid is for the server to say.
-// A model that is given no inputs gets descriptions of its own, with 1 for each free size.
+// A model that is given no inputs gets descriptions of its own, with 1 for other free sizes.
 absl::StatusOr<Request> BuildRequest(Client& client, const RequestArguments& arguments,
+                                     Descriptions descriptions);
+
+// The same, for a target that is known already.
+absl::StatusOr<Request> BuildRequest(Target target, const RequestArguments& arguments,
                                      Descriptions descriptions);
 
 }  // namespace fuseline

@@ -17,9 +17,13 @@ class Histogram {
   Histogram();
 
   void Record(absl::Duration duration);
+  void Add(const Histogram& other);
 
-  // `percent` is 0 to 100. Zero where nothing was recorded.
+  bool empty() const;
+
+  // Both are zero where nothing was recorded. `percent` is 0 to 100.
   absl::Duration Percentile(double percent) const;
+  absl::Duration Mean() const;
 
  private:
   std::unique_ptr<hdr_histogram, void (*)(hdr_histogram*)> counts_;

@@ -1,4 +1,4 @@
-#include "client/histogram.h"
+#include "client/load/histogram.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -28,8 +28,16 @@ void Histogram::Record(absl::Duration duration) {
                                                       kLongestMicroseconds));
 }
 
+void Histogram::Add(const Histogram& other) { hdr_add(counts_.get(), other.counts_.get()); }
+
+bool Histogram::empty() const { return counts_->total_count == 0; }
+
+absl::Duration Histogram::Mean() const {
+  return absl::Microseconds(empty() ? 0 : hdr_mean(counts_.get()));
+}
+
 absl::Duration Histogram::Percentile(double percent) const {
-  return absl::Microseconds(hdr_value_at_percentile(counts_.get(), percent));
+  return absl::Microseconds(empty() ? 0 : hdr_value_at_percentile(counts_.get(), percent));
 }
 
 }  // namespace fuseline

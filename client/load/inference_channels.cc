@@ -1,0 +1,98 @@
+#include "client/load/inference_channels.h"
+
+#include <future>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "graph/limits.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub_callback.h"
+#include "grpcpp/security/credentials.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+#include "proto/status_codec.h"
+#include "proto/transport.h"
+
+namespace fuseline {
+namespace {
+
+std::string Path(std::string_view method) {
+  return absl::StrCat("/inference.GRPCInferenceService/", method);
+}
+
+}  // namespace
+
+absl::StatusOr<grpc::ByteBuffer> SerializeOnce(const google::protobuf::MessageLite& message) {
+  const size_t size = message.ByteSizeLong();
+  if (size > kMaxMessageBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot send a request of ", size, " bytes (the limit is 2 GiB)"));
+  }
+  grpc_slice bytes = grpc_slice_malloc(size);
+  const uint8_t* end = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(bytes));
+  const bool whole = end == GRPC_SLICE_END_PTR(bytes);
+  const grpc::Slice slice(bytes, grpc::Slice::STEAL_REF);
+  if (!whole) return absl::InternalError("the request changed while it was serialized");
+  return grpc::ByteBuffer(&slice, 1);
+}
+
+absl::Status ParseReply(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {
+  grpc::ProtoBufferReader reader(&bytes);
+  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("the reply is not a valid ", message.GetTypeName()));
+}
+
+InferenceChannels::InferenceChannels(std::string server, int connections)
+    : server_(std::move(server)), infer_path_(Path("ModelInfer")), channels_(connections) {
+  for (std::shared_ptr<grpc::Channel>& channel : channels_) {
+    channel =
+        grpc::CreateCustomChannel(server_, grpc::InsecureChannelCredentials(), ClientArguments());
+    channel->GetState(/*try_to_connect=*/true);
+  }
+}
+
+void InferenceChannels::Infer(const grpc::ByteBuffer& request, absl::Duration timeout,
+                              Callback done) {
+  Start(infer_path_, request, timeout, std::move(done));
+}
+
+void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& request,
+                              absl::Duration timeout, Callback done) {
+  struct State {
+    std::optional<grpc::ClientContext> context{std::in_place};
+    grpc::ByteBuffer reply;
+    Callback done;
+  };
+  auto* state = new State{.done = std::move(done)};
+  if (timeout != absl::InfiniteDuration()) {
+    state->context->set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  }
+  const auto& channel = channels_[turn_.fetch_add(1, std::memory_order_relaxed) % channels_.size()];
+  grpc::GenericStubCallback(channel).UnaryCall(
+      &*state->context, path, {}, &request, &state->reply, [state](const grpc::Status& status) {
+        const std::unique_ptr<State> owner(state);
+        // The context shares the channel, which must not outlive the owner that `done` releases.
+        state->context.reset();
+        state->done(status.ok() ? absl::OkStatus() : FromGrpcStatus(status), state->reply);
+      });
+}
+
+absl::Status InferenceChannels::Await(std::string_view method,
+                                      const google::protobuf::MessageLite& request,
+                                      absl::Duration timeout,
+                                      google::protobuf::MessageLite& response) {
+  ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, SerializeOnce(request));
+  std::promise<absl::Status> promise;
+  std::future<absl::Status> future = promise.get_future();
+  const std::string path = Path(method);
+  Start(path, bytes, timeout,
+        [&response, promise = std::move(promise)](const absl::Status& status, auto& reply) mutable {
+          promise.set_value(status.ok() ? ParseReply(reply, response) : status);
+        });
+  RETURN_IF_ERROR(future.get()).SetPrepend() << method << " at " << server_ << ": ";
+  return absl::OkStatus();
+}
+
+}  // namespace fuseline
