@@ -1,5 +1,7 @@
 #include "worker/device.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
@@ -20,8 +22,10 @@ void ConfigureDrivers(const std::filesystem::path& cache) {
   // Drivers keep machine code in caches of their own, which should last as long as ours.
   std::error_code error;
   if (std::filesystem::create_directories(cache, error); !error) {
-    setenv("POCL_CACHE_DIR", (cache / "pocl").c_str(), /*replace=*/0);
     setenv("CUDA_CACHE_PATH", (cache / "nvidia").c_str(), /*replace=*/0);
+  }
+  if (access(cache.c_str(), W_OK) == 0) {  // PoCL writes there even to run what it has compiled.
+    setenv("POCL_CACHE_DIR", (cache / "pocl").c_str(), /*replace=*/0);
   }
   // Otherwise PoCL compiles each kernel again at its first launch, on the device's own threads.
   setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", /*replace=*/0);
@@ -120,6 +124,14 @@ absl::StatusOr<std::vector<DeviceInfo>> Select(const std::vector<DeviceInfo>& al
   return chosen;
 }
 
+std::vector<std::string> CompilerFor(const DeviceInfo& device, const DeviceOptions& options) {
+  std::vector<std::string> command = options.compiler;
+  if (command.empty()) return command;
+  command.insert(command.end(),
+                 {"--devices", absl::StrCat(device.index), "--kernel-cache", options.kernel_cache});
+  return command;
+}
+
 }  // namespace
 
 absl::Status ToStatus(const cl::Error& error) {
@@ -158,7 +170,8 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOpt
       }
       info.target.loop = options.main_loop.value_or(info.target.loop);
       const cl::Device& handle = handles[info.index];
-      devices.push_back(std::make_unique<Device>(std::move(info), handle, cl::Context(handle)));
+      devices.push_back(
+          std::make_unique<Device>(info, handle, cl::Context(handle), CompilerFor(info, options)));
     }
     return devices;
   });

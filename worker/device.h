@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,7 @@ struct Device {
   DeviceInfo info;
   cl::Device handle;
   cl::Context context;
+  std::vector<std::string> compiler;  // DeviceOptions::compiler, with this device's flags.
   DeviceCounters counters;
 
   cl::CommandQueue NewQueue() const { return {context, handle}; }

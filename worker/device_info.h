@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/target.h"
 
@@ -19,6 +20,9 @@ struct DeviceOptions {
   std::string devices = "auto";       // "auto", "gpu", "cpu", or indices such as "0,1".
   std::optional<MainLoop> main_loop;  // Instead of each device's best.
   std::filesystem::path kernel_cache = DefaultKernelCache();
+  // The path and arguments of a program that runs ServeCompiles, and takes --devices and
+  // --kernel-cache. If empty, this process compiles.
+  std::vector<std::string> compiler;
 };
 
 struct DeviceInfo {
