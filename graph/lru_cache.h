@@ -32,7 +32,7 @@ class LruCache {
   template <typename Predicate>
   void EraseIf(Predicate predicate) {
     for (auto entry = entries_.begin(); entry != entries_.end();) {
-      entry = predicate(entry->first) ? entries_.erase(entry) : std::next(entry);
+      entry = predicate(entry->first, entry->second) ? entries_.erase(entry) : std::next(entry);
     }
   }
 

@@ -1,6 +1,7 @@
 #include "server/warm_up.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include "graph/failure.h"
 #include "server/call.h"
 #include "server/graph_model.h"
+#include "worker/task_pool.h"
 
 namespace fuseline {
 namespace {
@@ -53,6 +55,7 @@ absl::Status Prepare(const absl::StatusOr<Job>& trial, Workers workers) {
 
 // Kernels change with a size only where a tile rule or an alignment does, so the lengths rise in
 // small steps, odd and even. One that fails is one that the model does not take, or past a limit.
+// Sizes are prepared side by side, and so are the programs that they need.
 void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
   if (!HasFreeAxis(model->inputs(), 0)) return;
   const bool free_length = HasFreeAxis(model->inputs(), 1);
@@ -62,15 +65,23 @@ void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
     std::iota(batches.begin(), batches.end(), 1);
     batches.push_back(2 * kEveryBatchUpTo);
   }
-  for (const int64_t length : {1, 2, 3, 4, 6, 9, 16, 23, 32, 45, 64, 91, 128, 181, 256, 361, 512}) {
+  std::vector<int64_t> lengths = {1,  2,  3,  4,   6,   9,   16,  23, 32,
+                                  45, 64, 91, 128, 181, 256, 361, 512};
+  if (!free_length) lengths.resize(1);
+  TaskPool planners(BackgroundThreads());
+  for (const int64_t length : lengths) {
+    const auto most_rows = std::make_shared<std::atomic<int64_t>>(batches.back());
     for (const int64_t rows : batches) {
-      const absl::StatusOr<Job> trial = Trial(model, rows, length);
-      if (!trial.ok()) continue;
-      if (trial->largest_value_bytes > kMostValueBytes) break;
-      if (rows > 8 && !trial->rows_independent) break;
-      if (!Prepare(trial, workers).ok()) break;
+      planners.Schedule([=] {
+        if (rows > *most_rows) return;
+        const absl::StatusOr<Job> trial = Trial(model, rows, length);
+        if (!trial.ok()) return;
+        if (trial->largest_value_bytes > kMostValueBytes ||
+            (rows > 8 && !trial->rows_independent) || !Prepare(trial, workers).ok()) {
+          *most_rows = rows;
+        }
+      });
     }
-    if (!free_length) break;
   }
 }
 

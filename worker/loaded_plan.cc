@@ -1,5 +1,8 @@
 #include "worker/loaded_plan.h"
 
+#include <atomic>
+#include <chrono>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -9,8 +12,6 @@
 
 namespace fuseline {
 namespace {
-
-using SharedBuffer = std::shared_ptr<const DeviceBuffer>;
 
 void EnqueueLaunch(const cl::CommandQueue& queue, cl::Kernel& kernel, const Launch& launch,
                    const cl::Buffer& arena, int stack, cl::Event* event = nullptr) {
@@ -30,58 +31,69 @@ void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena,
   }
 }
 
+struct SharedResident {
+  absl::Mutex filling;
+  std::atomic<bool> filled = false;
+  std::unique_ptr<const DeviceBuffer> buffer;  // Never changes once it is filled.
+};
+
 // Fills only the residents that the plan's kernels lack, and what those are made from. So a
 // constant that is only ever packed does not stay beside its packed form, nor is it uploaded again.
 class PlanLoader::Loading {
  public:
+  // Asks for every program at once, so that they build side by side.
   Loading(PlanLoader& loader, const Graph& graph, const Plan& plan, IfCold if_cold)
-      : loader_(loader),
-        graph_(graph),
-        plan_(plan),
-        if_cold_(if_cold),
-        slots_(plan.residents.size()) {}
+      : loader_(loader), graph_(graph), plan_(plan), if_cold_(if_cold) {
+    for (const Resident& resident : plan.residents) slots_.push_back({KeyOf(resident)});
+    for (const Launch& launch : plan.launches) ProgramOf(launch);
+  }
 
   absl::Status FillResidents() {
-    for (size_t i = 0; i < slots_.size(); ++i) slots_[i].key = KeyOf(plan_.residents[i]);
     AddReaders(plan_.launches, +1);
     for (size_t i = slots_.size(); i-- > 0;) {
-      if (slots_[i].readers == 0) continue;
-      slots_[i].buffer = Share(slots_[i].key, nullptr);
-      if (slots_[i].buffer == nullptr) AddReaders(RecipeOf(plan_.residents[i]), +1);
+      Slot& slot = slots_[i];
+      if (slot.readers == 0) continue;
+      slot.shared = Share(slot.key);
+      slot.lacking = !slot.shared->filled;
+      if (slot.lacking) AddReaders(RecipeOf(plan_.residents[i]), +1);
     }
     for (size_t i = 0; i < slots_.size(); ++i) {
-      if (slots_[i].readers == 0 || slots_[i].buffer != nullptr) continue;
-      ASSIGN_OR_RETURN(const SharedBuffer filled, Fill(plan_.residents[i]));
-      slots_[i].buffer = Share(slots_[i].key, filled);
+      if (!slots_[i].lacking) continue;
+      RETURN_IF_ERROR(Fill(plan_.residents[i], *slots_[i].shared));
       AddReaders(RecipeOf(plan_.residents[i]), -1);
     }
     return absl::OkStatus();
   }
 
-  // The kernel must not outlive `Buffers()`.
+  // The kernel must not outlive `Residents()`.
   absl::StatusOr<cl::Kernel> Bind(const Launch& launch) {
-    ASSIGN_OR_RETURN(const cl::Program program,
-                     loader_.programs_.Get(launch.source, launch.options, if_cold_));
+    const auto& built = ProgramOf(launch).built;
+    if (if_cold_ == IfCold::kFail &&
+        built.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      return absl::UnavailableError("a program is not compiled yet");
+    }
+    ASSIGN_OR_RETURN(const cl::Program program, built.get());
     cl::Kernel kernel(program, launch.kernel.c_str());
     cl_uint index = 1;
-    for (const int i : launch.residents) kernel.setArg(index++, slots_[i].buffer->handle());
+    for (const int i : launch.residents) kernel.setArg(index++, slots_[i].shared->buffer->handle());
     kernel.setArg(index, launch.arguments.size() * sizeof(uint32_t), launch.arguments.data());
     return kernel;
   }
 
-  std::vector<SharedBuffer> Buffers() const {
-    std::vector<SharedBuffer> buffers;
+  std::vector<std::shared_ptr<SharedResident>> Residents() const {
+    std::vector<std::shared_ptr<SharedResident>> residents;
     for (const Slot& slot : slots_) {
-      if (slot.buffer != nullptr) buffers.push_back(slot.buffer);
+      if (slot.shared != nullptr) residents.push_back(slot.shared);
     }
-    return buffers;
+    return residents;
   }
 
  private:
   struct Slot {
     std::string key;  // Equal keys mean equal contents.
     int readers = 0;
-    SharedBuffer buffer;
+    bool lacking = false;  // It was not filled when this plan first looked.
+    std::shared_ptr<SharedResident> shared;
   };
 
   static absl::Span<const Launch> RecipeOf(const Resident& resident) {
@@ -93,11 +105,18 @@ class PlanLoader::Loading {
     return std::get<Constant>(graph_.values[std::get<ValueId>(resident.content)].source);
   }
 
-  std::string KeyOf(const Resident& resident) const {
+  // Many launches have one source, and comparing it costs less than its digest.
+  const Program& ProgramOf(const Launch& launch) {
+    const auto [program, added] = programs_.try_emplace({launch.source, launch.options});
+    if (added) program->second = loader_.programs_.Request(launch.source, launch.options);
+    return program->second;
+  }
+
+  std::string KeyOf(const Resident& resident) {
     if (std::holds_alternative<ValueId>(resident.content)) return ConstantOf(resident).key;
     std::string recipe;
     for (const Launch& launch : RecipeOf(resident)) {
-      absl::StrAppend(&recipe, launch.source, absl::StrJoin(launch.arguments, ","));
+      absl::StrAppend(&recipe, ProgramOf(launch).digest, absl::StrJoin(launch.arguments, ","));
       for (const int i : launch.residents)
         absl::StrAppend(&recipe, ";", slots_[i].key.size(), ":", slots_[i].key);
     }
@@ -108,41 +127,50 @@ class PlanLoader::Loading {
     for (const Launch& launch : launches) {
       for (const int i : launch.residents) {
         slots_[i].readers += change;
-        if (slots_[i].readers == 0) slots_[i].buffer = nullptr;
+        if (slots_[i].readers == 0) slots_[i].shared = nullptr;
       }
     }
   }
 
-  // The buffer that every plan uses for this key: `offered`, unless another is there already.
-  SharedBuffer Share(const std::string& key, SharedBuffer offered) {
+  // What every plan uses for this key.
+  std::shared_ptr<SharedResident> Share(const std::string& key) {
     const absl::MutexLock lock(loader_.mutex_);
-    std::weak_ptr<const DeviceBuffer>& entry = loader_.residents_[key];
-    if (SharedBuffer known = entry.lock()) return known;
-    entry = offered;
-    return offered;
+    std::weak_ptr<SharedResident>& entry = loader_.residents_[key];
+    std::shared_ptr<SharedResident> shared = entry.lock();
+    if (shared == nullptr) entry = shared = std::make_shared<SharedResident>();
+    return shared;
   }
 
-  absl::StatusOr<SharedBuffer> Fill(const Resident& resident) {
-    SharedBuffer buffer = std::make_shared<const DeviceBuffer>(loader_.device_, resident.bytes);
-    if (queue_() == nullptr) queue_ = loader_.device_.NewQueue();
+  absl::Status Fill(const Resident& resident, SharedResident& shared) {
+    // Before the lock, which is then never held through a compile.
+    std::vector<std::pair<const Launch*, cl::Kernel>> kernels;
     for (const Launch& launch : RecipeOf(resident)) {
       ASSIGN_OR_RETURN(cl::Kernel kernel, Bind(launch));
-      EnqueueLaunch(queue_, kernel, launch, buffer->handle(), 1);
+      kernels.emplace_back(&launch, std::move(kernel));
+    }
+    const absl::MutexLock lock(shared.filling);
+    if (shared.filled) return absl::OkStatus();
+    shared.buffer = std::make_unique<const DeviceBuffer>(loader_.device_, resident.bytes);
+    const cl::Buffer& buffer = shared.buffer->handle();
+    cl::Event done;
+    for (auto& [launch, kernel] : kernels) {
+      EnqueueLaunch(loader_.queue_, kernel, *launch, buffer, 1, &done);
     }
     if (std::holds_alternative<ValueId>(resident.content) && resident.bytes > 0) {
-      queue_.enqueueWriteBuffer(buffer->handle(), CL_FALSE, 0, resident.bytes,
-                                ConstantOf(resident).tensor->data.data());
+      loader_.queue_.enqueueWriteBuffer(buffer, CL_FALSE, 0, resident.bytes,
+                                        ConstantOf(resident).tensor->data.data(), nullptr, &done);
     }
-    queue_.finish();
-    return buffer;
+    if (done() != nullptr) done.wait();
+    shared.filled = true;
+    return absl::OkStatus();
   }
 
   PlanLoader& loader_;
   const Graph& graph_;
   const Plan& plan_;
   IfCold if_cold_;
+  absl::flat_hash_map<std::pair<std::string_view, std::string_view>, Program> programs_;
   std::vector<Slot> slots_;  // For each resident.
-  cl::CommandQueue queue_;   // Made when first needed.
 };
 
 absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan,
@@ -155,13 +183,13 @@ absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph,
   RETURN_IF_ERROR(Guarded([&]() -> absl::Status {
     Loading loading(*this, graph, plan, if_cold);
     RETURN_IF_ERROR(loading.FillResidents());
-    loaded->residents_ = loading.Buffers();
-    for (Launch& launch : plan.launches) {
+    loaded->residents_ = loading.Residents();
+    for (const Launch& launch : plan.launches) {
       ASSIGN_OR_RETURN(loaded->kernels_.emplace_back(), loading.Bind(launch));
-      std::string().swap(launch.source);
     }
     return absl::OkStatus();
   }));
+  for (Launch& launch : plan.launches) std::string().swap(launch.source);
   plan.residents.clear();
   loaded->plan_ = std::move(plan);
   return loaded;

@@ -16,6 +16,12 @@
 
 namespace fuseline {
 
+// What to do about a program that is not built yet.
+enum class IfCold : uint8_t { kCompile, kFail };  // The failure is UNAVAILABLE.
+
+// A resident's buffer, which the first plan to need it fills.
+struct SharedResident;
+
 class LoadedPlan {
  public:
   // Without the launches' sources.
@@ -30,15 +36,16 @@ class LoadedPlan {
   friend class PlanLoader;
 
   Plan plan_;
-  std::vector<std::shared_ptr<const DeviceBuffer>> residents_;
+  std::vector<std::shared_ptr<SharedResident>> residents_;
   std::vector<cl::Kernel> kernels_;  // For each launch, with all arguments but the arena set.
 };
 
 // Thread-safe. Plans share their resident buffers, which live as long as any plan that uses them.
+// Plans that load at the same time fill each only once.
 class PlanLoader {
  public:
   PlanLoader(Device& device, const std::filesystem::path& kernel_cache)
-      : device_(device), programs_(device, kernel_cache) {}
+      : device_(device), programs_(device, kernel_cache), queue_(device.NewQueue()) {}
 
   // Blocks while kernels compile and constants upload.
   absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan,
@@ -49,8 +56,9 @@ class PlanLoader {
 
   Device& device_;
   ProgramCache programs_;
+  cl::CommandQueue queue_;  // For filling residents.
   absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, std::weak_ptr<const DeviceBuffer>> residents_
+  absl::flat_hash_map<std::string, std::weak_ptr<SharedResident>> residents_
       ABSL_GUARDED_BY(mutex_);
 };
 

@@ -16,11 +16,18 @@ std::shared_ptr<LoadedPlan> PlanCache::Find(const PlanKey& key) {
 }
 
 void PlanCache::DropPlansOfDeadGraphs() {
+  // A model's plans hold thousands of the driver's objects. Find must not wait while they are
+  // freed.
+  std::vector<std::shared_ptr<LoadedPlan>> dead;
   const absl::MutexLock lock(mutex_);
   for (auto pin = pins_.begin(); pin != pins_.end();) {
     const auto current = pin++;
     if (!current->second.graph.expired()) continue;
-    plans_.EraseIf([&](const PlanKey& key) { return key.first == current->first; });
+    dead.push_back(current->second.plan);
+    plans_.EraseIf([&](const PlanKey& key, const std::shared_ptr<LoadedPlan>& plan) {
+      if (key.first == current->first) dead.push_back(plan);
+      return key.first == current->first;
+    });
     pins_.erase(current);
   }
 }

@@ -1,8 +1,15 @@
 #include "worker/task_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace fuseline {
+
+// Half the cores stay free for calls. Past eight compilers, NVIDIA's driver spends what they save
+// on making their contexts, one at a time.
+int BackgroundThreads() {
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 2, 2, 8);
+}
 
 TaskPool::TaskPool(int threads) {
   for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Serve(); });

@@ -12,6 +12,9 @@
 
 namespace fuseline {
 
+// How many threads or processes one piece of slow work may take, while the server goes on serving.
+int BackgroundThreads();
+
 // Runs tasks in the order given. The destructor finishes those that are left.
 class TaskPool {
  public:

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
 #include "gmock/gmock.h"
 #include "graph/builder.h"
 #include "graph/failure.h"
@@ -56,11 +57,13 @@ class RecordingWorker final : public Worker {
   void FreeDeadGraphs() override {}
   absl::Status Prepare(const std::shared_ptr<const Graph>& /*graph*/,
                        const std::vector<TensorType>& inputs) override {
+    const absl::MutexLock lock(mutex_);
     prepared_.push_back(inputs[0].shape);
     return absl::OkStatus();
   }
 
  private:
+  absl::Mutex mutex_;
   std::vector<Shape>& prepared_;
   DeviceInfo info_;
   DeviceCounters counters_;
