@@ -10,6 +10,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "server/server.h"
+#include "worker/compiler.h"
 
 namespace fuseline {
 namespace {
@@ -84,6 +85,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): CLI11_P
   fuseline::ServerOptions options;
   CLI::App app("Runs models, graphs and tensor operations on OpenCL devices, over gRPC.");
   fuseline::AddFlags(app, options);
+  // The server starts copies of itself to compile. This path outlasts a replaced or deleted file.
+  options.engine.devices.compiler = {"/proc/self/exe", "--compiler"};
+  const CLI::Option* compiler = app.add_flag("--compiler")->group("");
   CLI11_PARSE(app, argc, argv);
+  if (*compiler) return fuseline::ServeCompiles(options.engine.devices).ok() ? 0 : 1;
   return fuseline::Serve(options);
 }
