@@ -1,6 +1,9 @@
 #include "client/load/figures.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "utf8_validity.h"
 
@@ -35,6 +38,22 @@ std::optional<double> MeanDeviceMilliseconds(const LoadResult& result) {
 std::string_view LoopName(const LoadOptions& options) {
   if (!options.rate) return "closed";
   return options.arrivals == Arrivals::kPoisson ? "poisson" : "fixed";
+}
+
+std::string LevelName(const LoadOptions& options) {
+  return options.rate ? absl::StrFormat("rate %.10g/s", *options.rate)
+                      : absl::StrCat("concurrency ", options.concurrency);
+}
+
+std::string Headline(const LoadResult& result) {
+  return absl::StrFormat("%s, with %.1f requests/s and a p99 of %s ms", LevelName(result.options),
+                         result.goodput(), Decimal(Milliseconds(result.latency, 99), 3));
+}
+
+bool SendersLagged(const LoadResult& result) {
+  // Under a millisecond, the delay is that of waking a thread, which more would not shorten.
+  return result.send_delay.Percentile(99) >=
+         std::max(absl::Milliseconds(1), result.latency.Percentile(99) / 2);
 }
 
 std::string Decimal(std::optional<double> number, int decimals, std::string_view absent) {

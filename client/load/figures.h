@@ -31,6 +31,17 @@ std::optional<double> MeanDeviceMilliseconds(const LoadResult& result);
 // "closed", "poisson" or "fixed".
 std::string_view LoopName(const LoadOptions& options);
 
+// "concurrency 16" or "rate 2000/s".
+std::string LevelName(const LoadOptions& options);
+
+// The level, with its goodput and p99.
+std::string Headline(const LoadResult& result);
+
+// Whether the result says more about the generator than about the server.
+bool SendersLagged(const LoadResult& result);
+inline constexpr std::string_view kSendersLagged =
+    "half of p99 passed before sending: the tool needs more cores or --senders";
+
 // With so many decimals, or else `absent`.
 std::string Decimal(std::optional<double> number, int decimals, std::string_view absent = "-");
 

@@ -1,7 +1,6 @@
 #include "client/load/inference_channels.h"
 
 #include <future>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -61,7 +60,7 @@ void InferenceChannels::Infer(const grpc::ByteBuffer& request, absl::Duration ti
 void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& request,
                               absl::Duration timeout, Callback done) {
   struct State {
-    std::optional<grpc::ClientContext> context{std::in_place};
+    std::unique_ptr<grpc::ClientContext> context = std::make_unique<grpc::ClientContext>();
     grpc::ByteBuffer reply;
     Callback done;
   };
@@ -71,7 +70,7 @@ void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& r
   }
   const auto& channel = channels_[turn_.fetch_add(1, std::memory_order_relaxed) % channels_.size()];
   grpc::GenericStubCallback(channel).UnaryCall(
-      &*state->context, path, {}, &request, &state->reply, [state](const grpc::Status& status) {
+      state->context.get(), path, {}, &request, &state->reply, [state](const grpc::Status& status) {
         const std::unique_ptr<State> owner(state);
         // The context shares the channel, which must not outlive the owner that `done` releases.
         state->context.reset();
@@ -91,8 +90,11 @@ absl::Status InferenceChannels::Await(std::string_view method,
         [&response, promise = std::move(promise)](const absl::Status& status, auto& reply) mutable {
           promise.set_value(status.ok() ? ParseReply(reply, response) : status);
         });
-  RETURN_IF_ERROR(future.get()).SetPrepend() << method << " at " << server_ << ": ";
-  return absl::OkStatus();
+  const absl::Status status = future.get();
+  if (status.ok()) return absl::OkStatus();
+  // A server's own words would not say what was asked, or of whom, and may be none at all.
+  return {status.code(), absl::StrCat(method, " at ", server_, " failed",
+                                      status.message().empty() ? "" : ": ", status.message())};
 }
 
 }  // namespace fuseline

@@ -94,8 +94,11 @@ class Phase {
     do {
       driver_.Send([this, due = LoadClock::now()](const Answer& answer) {
         recorder_.Record(answer, due);
-        if (answer.received - start_ >= duration_ || control_.stopped()) return Finish();
-        CallAgain();
+        if (answer.received - start_ < duration_ && !control_.stopped()) {
+          CallAgain();
+        } else {
+          Finish();
+        }
       });
     } while (--owed > 0);
   }
@@ -129,7 +132,10 @@ class Phase {
   void Offer(LoadClock::time_point due, LoadClock::time_point now) {
     int in_flight = in_flight_.load(std::memory_order_relaxed);
     do {
-      if (in_flight >= options_.max_in_flight) return recorder_.RecordUnsent(1);
+      if (in_flight >= options_.max_in_flight) {
+        recorder_.RecordUnsent(1);
+        return;
+      }
     } while (!in_flight_.compare_exchange_weak(in_flight, in_flight + 1));
     ++unfinished_;
     driver_.Send([this, due, now](const Answer& answer) {

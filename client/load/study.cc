@@ -1,10 +1,11 @@
 #include "client/load/study.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/load/figures.h"
 
 namespace fuseline {
 namespace {
@@ -33,7 +34,8 @@ std::vector<std::string> Missed(const LoadResult& result, const LoadLimits& limi
 // A short run can end before a growing queue has reached a generous limit on latency. The time that
 // the queue takes to drain gives it away.
 bool FellBehind(const LoadResult& result) {
-  return result.elapsed > 1.05 * result.options.duration + 2 * result.latency.Percentile(1);
+  const absl::Duration jitter = std::max(result.options.duration / 20, absl::Milliseconds(50));
+  return result.elapsed - result.options.duration > jitter + 2 * result.latency.Percentile(1);
 }
 
 // Three significant digits, which people can type again.
@@ -43,11 +45,6 @@ double Rounded(double rate) {
 }
 
 }  // namespace
-
-std::string LevelName(const LoadOptions& options) {
-  return options.rate ? absl::StrFormat("rate %.10g", *options.rate)
-                      : absl::StrCat("concurrency ", options.concurrency);
-}
 
 const StudyRun* Study::Best() const {
   const auto merit = [&](const StudyRun& run) {

@@ -70,7 +70,4 @@ class StudyRunner {
   Study& study_;
 };
 
-// "concurrency 16" or "rate 2000".
-std::string LevelName(const LoadOptions& options);
-
 }  // namespace fuseline

@@ -61,7 +61,8 @@ void Recorder::Record(const Answer& answer, LoadClock::time_point due,
     if (!answer.status.ok()) {
       const std::string code =
           answer.wrong ? "WRONG_ANSWER" : absl::StatusCodeToString(answer.status.code());
-      return CountErrors(1, answer.status.message(), answer.received, tally.errors[code]);
+      CountErrors(1, answer.status.message(), answer.received, tally.errors[code]);
+      return;
     }
     const absl::Duration latency = absl::FromChrono(answer.received - due);
     ++tally.answered;

@@ -1,5 +1,6 @@
 #include "client/load/text_report.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -41,14 +42,6 @@ std::string Failures(const Tally& tally) {
   return lines;
 }
 
-// Under a millisecond, the delay is that of waking a thread, which more of them would not shorten.
-std::string SenderWarning(const LoadResult& result) {
-  const absl::Duration delay = result.send_delay.Percentile(99);
-  if (delay < absl::Milliseconds(1) || delay < result.latency.Percentile(99) / 2) return "";
-  return absl::StrCat("warning:         at ", LevelName(result.options),
-                      ", half of p99 passed before sending: the tool lacks cores or --senders\n");
-}
-
 }  // namespace
 
 std::string LoadReport(const LoadResult& result) {
@@ -72,7 +65,8 @@ std::string LoadReport(const LoadResult& result) {
                     " ms in the queue, ", Decimal(MeanDeviceMilliseconds(result), 3),
                     " ms on the device\n");
   }
-  absl::StrAppend(&report, Failures(result), SenderWarning(result));
+  absl::StrAppend(&report, Failures(result));
+  if (SendersLagged(result)) absl::StrAppend(&report, "warning:         ", kSendersLagged, "\n");
   if (result.answered == 0) return report;
   return absl::StrCat(report, "\n", Titles(), Row("latency", result.latency),
                       Row("  before sending", result.send_delay),
@@ -101,14 +95,15 @@ std::string StudyRow(const StudyRun& run) {
 std::string StudySummary(const Study& study) {
   std::string summary = "\n";
   if (const StudyRun* best = study.Best()) {
-    absl::StrAppendFormat(&summary, "best:            %s, with %.1f requests/s and p99 %s ms\n",
-                          LevelName(best->options), best->goodput(),
-                          Decimal(Milliseconds(best->latency, 99), 3));
+    absl::StrAppend(&summary, "best:            ", Headline(*best), "\n");
   }
   Tally all;
   for (const StudyRun& run : study.runs) all.Add(run);
   summary += Failures(all);
-  for (const StudyRun& run : study.runs) summary += SenderWarning(run);
+  if (const auto lagged = std::ranges::count_if(study.runs, SendersLagged); lagged > 0) {
+    absl::StrAppend(&summary, "warning:         in ", lagged, " of the runs, ", kSendersLagged,
+                    "\n");
+  }
   return summary;
 }
 

@@ -17,7 +17,6 @@ std::string StudyTitles();
 std::string StudyRow(const StudyRun& run);
 std::string StudySummary(const Study& study);
 
-// Fits 80 columns.
 std::string ProgressLine(const LoadResult& so_far, bool warming_up);
 
 }  // namespace fuseline

@@ -9,12 +9,14 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <system_error>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/load/data_report.h"
+#include "client/load/html_report.h"
 #include "client/load/text_report.h"
 #include "client/tool/bench_workload.h"
 #include "files/file.h"
@@ -31,13 +33,18 @@ struct Report {
 absl::StatusOr<std::vector<Report>> Reports(const BenchArguments& arguments) {
   std::vector<Report> reports;
   for (const Report& report :
-       {Report{arguments.json_file, JsonReport}, Report{arguments.csv_file, CsvReport}}) {
+       {Report{arguments.json_file, JsonReport}, Report{arguments.csv_file, CsvReport},
+        Report{arguments.html_file, HtmlReport}}) {
     if (report.path.empty()) continue;
     if (std::ranges::count(reports, report.path, &Report::path) > 0) {
       return InFile(report.path, absl::InvalidArgumentError("is given for two reports"));
     }
     reports.push_back(report);
-    if (report.path == "-" || access(report.path.c_str(), W_OK) == 0) continue;
+    if (report.path == "-") continue;
+    if (std::error_code error; std::filesystem::is_directory(report.path, error)) {
+      return InFile(report.path, absl::InvalidArgumentError("is a folder"));
+    }
+    if (access(report.path.c_str(), W_OK) == 0) continue;
     const std::filesystem::path folder = std::filesystem::path(report.path).parent_path() / ".";
     if (errno != ENOENT || access(folder.c_str(), W_OK) != 0) {
       return InFile(report.path, absl::ErrnoToStatus(errno, "cannot write"));

@@ -173,6 +173,7 @@ void AddBenchFlags(CLI::App& bench, ClientOptions& client, RequestArguments& req
   bench.option_defaults()->group("Reports (- is standard output)");
   bench.add_option("--json", arguments.json_file, "Every figure")->type_name("FILE");
   bench.add_option("--csv", arguments.csv_file, "A row for each run")->type_name("FILE");
+  bench.add_option("--html", arguments.html_file, "A page with plots")->type_name("FILE");
 
   bench.callback([&] {
     if (arguments.shared_memory && !arguments.open_inference && bench.count("--protocol") > 0) {
