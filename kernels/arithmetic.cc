@@ -1,6 +1,7 @@
 #include "kernels/arithmetic.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -86,9 +87,10 @@ Expression Quantize(Expression number, const ElementType& type) {
     const Expression guess = Apply(CType::kFloat, "$0 * $a", {number}, {1 / scale});
     number = Apply(CType::kFloat, "($0 - $1 * $a) * $b + $1", {number, guess}, {scale, 1 / scale});
   }
-  // Adding 1.5 * 2^23 leaves the nearest integer in the lowest bits.
+  // Adding 1.5 * 2^23 leaves the nearest integer added to that number's bits.
+  const int32_t shift = type.zero_point - std::bit_cast<int32_t>(0x1.8p23F);
   return Narrow(StorageOf(type.dtype),
-                Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {type.zero_point}));
+                Apply(CType::kInt, "as_int$W($0 + 0x1.8p23f) + $a", {number}, {shift}));
 }
 
 Expression FromReal(const Expression& real, const ElementType& type) {

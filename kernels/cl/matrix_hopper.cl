@@ -254,7 +254,7 @@ KERNEL matrix_hopper(KERNEL_PARAMETERS) {
   const Cursor cursor = {from_lane((shared_address(ring) + 1023) & ~1023u, 0),
                          from_lane(shared_address(gates), 0), 0, 0};
 
-  // A warp sets up one gate at a time, so they share the work.
+  // A warp sets up one gate at a time, so each takes a stage.
   const bool keeper = warp < STAGES && item % 32 == 0;
   if (keeper) {
     const Cursor mine = {cursor.stages, cursor.gates, warp, 0};

@@ -25,7 +25,7 @@ INLINE void copy_16_bytes(uint to, global const void* from, bool valid, bool kee
   if (keep_in_l1) COPY("ca"); else COPY("cg");
 }
 
-// The same for the first `bytes` of them. The rest are zeros.
+// The same for the first `bytes` of them, and then zeros. It takes twice the instructions.
 INLINE void copy_first_bytes(uint to, global const void* from, uint bytes, bool keep_in_l1) {
 #define COPY_FIRST(cache)                                   \
   PTX("cp.async." cache ".shared.global [%0], [%1], 16, %2;" \

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/lower/tensor_operands.h"
@@ -20,8 +21,10 @@ struct Schedule {
   int StageBytes(const TensorOperands& operands) const {
     return (tile.m + (operands.taps > 1 ? 16 : 0) + operands.planes() * tile.n) * kHopperRowBytes;
   }
-  // The ring takes what the trays leave of a multiprocessor's 227 KB.
-  int Stages(const TensorOperands& operands) const { return 192 * 1024 / StageBytes(operands); }
+  // The ring takes what the trays leave of a multiprocessor's 227 KB. Each stage needs a warp.
+  int Stages(const TensorOperands& operands) const {
+    return std::min(192 * 1024 / StageBytes(operands), 12);
+  }
 
   // A gathering producer keeps three registers for each of its rows.
   int ProducerRegisters(const TensorOperands& operands) const {
