@@ -20,7 +20,6 @@ constexpr auto kSchedules = std::to_array<Schedule>({{{128, 256}},
                                                      {{128, 192}, true},
                                                      {{128, 64}, true},
                                                      {{64, 256}, true},
-                                                     {{64, 192}, true},
                                                      {{64, 128}, true},
                                                      {{64, 64}, true}});
 
