@@ -33,7 +33,7 @@ std::string NodeNames(const Graph& graph, const Launch& launch) {
 
 absl::StatusOr<std::unique_ptr<Subject>> Subject::Load(const Call& call, Device& device,
                                                        PlanLoader& loader) {
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(*call.graph, call.types, device.info.target));
+  ASSIGN_OR_RETURN(const Plan plan, call.PlanFor(device.info.target));
   auto subject = std::make_unique<Subject>(device);
   ASSIGN_OR_RETURN(subject->plan_, loader.Load(*call.graph, plan));
   for (const Launch& launch : plan.launches) {
@@ -46,7 +46,7 @@ absl::StatusOr<std::unique_ptr<Subject>> Subject::Load(const Call& call, Device&
     const cl::Buffer& arena = subject->arenas_.emplace_back(device, plan.arena_bytes).handle();
     for (size_t i = 0; i < plan.inputs.size(); ++i) {
       queue.enqueueWriteBuffer(arena, CL_TRUE, plan.inputs[i].offset, plan.inputs[i].bytes,
-                               call.inputs[i].data().data());
+                               std::string(call.inputs[i]).data());
     }
   }
   return subject;

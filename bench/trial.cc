@@ -125,7 +125,7 @@ absl::Status Trial::BindGraph() {
   ASSIGN_OR_RETURN(auto graph, DecodeGraph(request_.graph(), GraphId(request_.graph())));
   by_id_.set_graph_id(registry.Add(std::move(graph))->id);
   *by_id_.mutable_inputs() = request_.inputs();
-  ASSIGN_OR_RETURN(call_, Call::From(by_id_, registry, /*needs_elements=*/true));
+  ASSIGN_OR_RETURN(call_, Call::From(by_id_, registry));
   return absl::OkStatus();
 }
 
@@ -137,7 +137,7 @@ absl::Status Trial::BindModel(const std::string& precision) {
   }
   const std::string id = absl::StrCat(request_.model(), " ", precision);
   ASSIGN_OR_RETURN(auto model, ImportOnnx(request_.model(), id, precisions.at(precision)));
-  ASSIGN_OR_RETURN(call_, Call::From(request_, std::move(model), /*needs_elements=*/true));
+  ASSIGN_OR_RETURN(call_, Call::From(request_, std::move(model)));
   return absl::OkStatus();
 }
 

@@ -1,6 +1,6 @@
-add_library(fuseline_client STATIC client.cc connection.cc)
+add_library(fuseline_client STATIC client.cc connection.cc stream.cc)
 target_link_libraries(fuseline_client PUBLIC fuseline_proto absl::any_invocable absl::time
-                      PRIVATE absl::flat_hash_map absl::synchronization)
+                      PRIVATE absl::flat_hash_map absl::linked_hash_map absl::synchronization)
 
 add_library(fuseline_load STATIC load/checker.cc load/data_report.cc load/figures.cc
             load/fuseline_driver.cc load/histogram.cc load/html_report.cc

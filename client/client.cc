@@ -2,25 +2,43 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
+#include <functional>
 #include <future>
-#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "client/connection.h"
+#include "grpcpp/impl/proto_utils.h"
 #include "proto/status_codec.h"
 
 namespace fuseline {
 namespace {
 
+constexpr std::string_view kExecute = "Execute";
 constexpr std::string_view kRegisterGraph = "RegisterGraph";
+
+// A larger request gains little from a stream, and would hold up the others there.
+constexpr size_t kMostStreamedBytes = 32 << 10;
+// This many requests in a row take the same stream, so that they can share a message.
+constexpr size_t kTrain = 64;
+
+template <typename Response, typename Start>
+absl::StatusOr<Response> Blocking(Start start) {
+  std::promise<absl::StatusOr<Response>> promise;
+  auto future = promise.get_future();
+  start([promise = std::move(promise)](absl::StatusOr<Response> result) mutable {
+    promise.set_value(std::move(result));
+  });
+  return future.get();
+}
 
 template <typename Request>
 absl::StatusOr<grpc::ByteBuffer> Serialize(const Request& request) {
@@ -37,48 +55,59 @@ absl::StatusOr<grpc::ByteBuffer> Serialize(const Request& request) {
 
 class Client::Impl {
  public:
-  Impl(const std::string& target, ClientOptions options) : timeout_(options.timeout) {
-    std::generate_n(std::back_inserter(connections_), std::max(options.connections, 1),
-                    [&] { return Connection(target); });
+  Impl(const std::string& target, ClientOptions options) : options_(options) {
+    for (int i = 0; i < std::max(options.connections, 1); ++i) {
+      connections_.emplace_back(target, options.timeout);
+    }
   }
 
   ~Impl() {
-    const absl::MutexLock lock(mutex_);
-    mutex_.Await(absl::Condition(this, &Impl::Idle));
+    open_.reset();
+    idle_.WaitForNotification();
+  }
+
+  void Execute(const v1::ExecuteRequest& request, ExecuteCallback done) {
+    if (!options_.stream || request.ByteSizeLong() > kMostStreamedBytes) {
+      return Start(kExecute, Serialize(request), request.graph_id(), std::move(done));
+    }
+    const auto bytes = std::make_shared<const std::string>(request.SerializeAsString());
+    Connection& connection = connections_[streamed_++ / kTrain % connections_.size()];
+    done = Counted(std::move(done));
+    if (request.has_graph_id()) {
+      done = [this, &connection, bytes, id = request.graph_id(), deadline = Deadline(),
+              done = std::move(done)](absl::StatusOr<v1::ExecuteResponse> result) mutable {
+        if (!absl::IsNotFound(result.status())) return done(std::move(result));
+        const grpc::Slice slice(*bytes);
+        Recover(connection, {kExecute, {&slice, 1}, deadline}, id, result.status(),
+                std::move(done));
+      };
+    }
+    connection.Stream(bytes, std::move(done));
   }
 
   // `graph_id` names the graph that the request needs, if any.
   template <typename Response>
   void Start(std::string_view method, absl::StatusOr<grpc::ByteBuffer> request,
              const std::string& graph_id, ResponseCallback<Response> done) {
-    CountCalls(+1);
-    ResponseCallback<Response> finish = [this, done = std::move(done)](auto result) mutable {
-      std::exchange(done, nullptr)(std::move(result));
-      CountCalls(-1);
-    };
-    if (!request.ok()) return finish(request.status());
-
+    done = Counted(std::move(done));
+    if (!request.ok()) return done(request.status());
     const Connection& connection = connections_[turn_++ % connections_.size()];
-    const Rpc call{method, *std::move(request), absl::Now() + timeout_};
-    connection.Start<Response>(
-        call, [this, &connection, call, graph_id, finish = std::move(finish)](auto result) mutable {
-          const std::optional<grpc::ByteBuffer> registration =
-              absl::IsNotFound(result.status()) ? Recall(graph_id) : std::nullopt;
-          if (!registration) return finish(std::move(result));
-          RegisterAndRepeat(connection, *registration, call, std::move(finish));
+    const Rpc call{method, *std::move(request), Deadline()};
+    // Only a call that may be repeated keeps its bytes.
+    Rpc kept = graph_id.empty() ? Rpc() : call;
+    connection.Start(
+        call, [this, &connection, kept, graph_id, done = std::move(done)](auto reply) mutable {
+          if (!absl::IsNotFound(reply.status())) return done(Parse<Response>(reply));
+          Recover(connection, kept, graph_id, reply.status(), std::move(done));
         });
   }
 
   template <typename Response>
   absl::StatusOr<Response> Await(std::string_view method, absl::StatusOr<grpc::ByteBuffer> request,
                                  const std::string& graph_id = "") {
-    std::promise<absl::StatusOr<Response>> promise;
-    auto future = promise.get_future();
-    Start<Response>(method, std::move(request), graph_id,
-                    [promise = std::move(promise)](auto result) mutable {
-                      promise.set_value(std::move(result));
-                    });
-    return future.get();
+    return Blocking<Response>([&](ResponseCallback<Response> done) {
+      Start(method, std::move(request), graph_id, std::move(done));
+    });
   }
 
   void Remember(const std::string& graph_id, const grpc::ByteBuffer& registration) {
@@ -87,17 +116,31 @@ class Client::Impl {
   }
 
  private:
-  // Both calls stay on the connection that failed: behind a balancer, it leads to the replica that
-  // lacks the graph.
+  absl::Time Deadline() const { return absl::Now() + options_.timeout; }
+
   template <typename Response>
-  static void RegisterAndRepeat(const Connection& connection, const grpc::ByteBuffer& registration,
-                                const Rpc& call, ResponseCallback<Response> done) {
-    connection.Start<v1::RegisterGraphResponse>(
-        {kRegisterGraph, registration, call.deadline},
-        [&connection, call, done = std::move(done)](const auto& registered) mutable {
-          if (!registered.ok()) return done(registered.status());
-          connection.Start<Response>(call, std::move(done));
-        });
+  ResponseCallback<Response> Counted(ResponseCallback<Response> done) {
+    return [open = while_open_.lock(),
+            done = std::move(done)](absl::StatusOr<Response> result) mutable {
+      std::exchange(done, nullptr)(std::move(result));
+      open.reset();
+    };
+  }
+
+  // Registers the graph that a server did not find, if it can, and repeats the call. Both stay on
+  // the connection that failed: behind a balancer, it leads to the replica that lacks the graph.
+  template <typename Response>
+  void Recover(const Connection& connection, const Rpc& call, const std::string& graph_id,
+               const absl::Status& not_found, ResponseCallback<Response> done) {
+    const std::optional<grpc::ByteBuffer> registration = Recall(graph_id);
+    if (!registration) return done(not_found);
+    connection.Start({kRegisterGraph, *registration, call.deadline},
+                     [&connection, call, done = std::move(done)](const auto& registered) mutable {
+                       if (!registered.ok()) return done(registered.status());
+                       connection.Start(call, [done = std::move(done)](const auto& reply) mutable {
+                         done(Parse<Response>(reply));
+                       });
+                     });
   }
 
   std::optional<grpc::ByteBuffer> Recall(const std::string& graph_id) {
@@ -107,19 +150,17 @@ class Client::Impl {
     return found->second;
   }
 
-  bool Idle() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return calls_ == 0; }
-
-  void CountCalls(int change) {
-    const absl::MutexLock lock(mutex_);
-    calls_ += change;
-  }
-
-  const absl::Duration timeout_;
-  std::vector<Connection> connections_;
+  const ClientOptions options_;
+  std::deque<Connection> connections_;
   std::atomic<size_t> turn_ = 0;
+  std::atomic<size_t> streamed_ = 0;
+
+  // The client and each unanswered call have a share in `open_`, and the last one notifies.
+  absl::Notification idle_;
+  std::shared_ptr<absl::Notification> open_{&idle_, std::mem_fn(&absl::Notification::Notify)};
+  const std::weak_ptr<absl::Notification> while_open_ = open_;
 
   absl::Mutex mutex_;
-  int calls_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<std::string, grpc::ByteBuffer> registrations_ ABSL_GUARDED_BY(mutex_);
 };
 
@@ -129,11 +170,12 @@ Client::Client(const std::string& target, ClientOptions options)
 Client::~Client() = default;
 
 absl::StatusOr<v1::ExecuteResponse> Client::Execute(const v1::ExecuteRequest& request) {
-  return impl_->Await<v1::ExecuteResponse>("Execute", Serialize(request), request.graph_id());
+  return Blocking<v1::ExecuteResponse>(
+      [&](ExecuteCallback done) { impl_->Execute(request, std::move(done)); });
 }
 
 void Client::ExecuteAsync(const v1::ExecuteRequest& request, ExecuteCallback done) {
-  impl_->Start("Execute", Serialize(request), request.graph_id(), std::move(done));
+  impl_->Execute(request, std::move(done));
 }
 
 absl::StatusOr<v1::ValidateResponse> Client::Validate(const v1::ExecuteRequest& request) {

@@ -5,17 +5,18 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <type_traits>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "client/stream.h"
 #include "grpcpp/channel.h"
-#include "grpcpp/client_context.h"
-#include "grpcpp/generic/generic_stub_callback.h"
-#include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "proto/wire.h"
 
 namespace fuseline {
 
@@ -29,37 +30,42 @@ struct Rpc {
   absl::Time deadline;
 };
 
-// Thread-safe. Must outlive its calls.
+template <typename Response>
+absl::StatusOr<Response> Parse(const absl::StatusOr<grpc::ByteBuffer>& reply) {
+  RETURN_IF_ERROR(reply.status());
+  Response response;
+  ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(*reply, &response));
+  // Protobuf would copy a large output again each time that it outgrew its string.
+  if constexpr (std::is_same_v<Response, v1::ExecuteResponse>) {
+    for (v1::Tensor& output : *response.mutable_outputs()) payloads.Restore(output.mutable_data());
+  }
+  return response;
+}
+
+// Thread-safe. Must outlive its calls. Each returns at once, and its callback usually runs on one
+// of gRPC's threads.
 class Connection {
  public:
-  explicit Connection(std::string target);
+  // `timeout` is for calls on the stream.
+  Connection(std::string target, absl::Duration timeout);
+  ~Connection();
 
-  // Returns at once; `done` runs on one of gRPC's threads.
-  template <typename Response>
-  void Start(const Rpc& call, ResponseCallback<Response> done) const {
-    struct State {
-      std::unique_ptr<grpc::ClientContext> context = std::make_unique<grpc::ClientContext>();
-      Response response;
-      ResponseCallback<Response> done;
-    };
-    auto state = std::make_shared<State>();
-    state->done = std::move(done);
-    state->context->set_deadline(absl::ToChronoTime(call.deadline));
-    grpc::TemplatedGenericStubCallback<grpc::ByteBuffer, Response>(channel_).UnaryCall(
-        state->context.get(), absl::StrCat("/fuseline.v1.Fuseline/", call.method), {},
-        &call.request, &state->response, [this, state](const grpc::Status& status) {
-          // The context shares the channel, which must not outlive the owner that `done` releases.
-          state->context.reset();
-          if (status.ok()) return state->done(std::move(state->response));
-          state->done(Describe(status));
-        });
-  }
+  void Start(const Rpc& call, ResponseCallback<grpc::ByteBuffer> done) const;
+
+  // Opens a stream if there is none.
+  void Stream(const CallStream::Request& request, CallStream::Callback done);
 
  private:
+  std::shared_ptr<CallStream> StreamOtherThan(const CallStream* broken);
   absl::Status Describe(const grpc::Status& failure) const;
 
-  std::string target_;
-  std::shared_ptr<grpc::Channel> channel_;
+  const std::string target_;
+  const absl::Duration timeout_;
+  const std::shared_ptr<grpc::Channel> channel_;
+
+  absl::Mutex mutex_;
+  std::shared_ptr<CallStream> stream_ ABSL_GUARDED_BY(mutex_);
+  int open_streams_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace fuseline

@@ -91,4 +91,20 @@ bool RowsAreIndependent(const Graph& graph, const ValueTypes& types) {
   return std::ranges::all_of(graph.outputs, [&](ValueId id) { return batched[id]; });
 }
 
+absl::StatusOr<std::shared_ptr<const Signature>> InferSignature(const Graph& graph,
+                                                                std::vector<TensorType> inputs) {
+  ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(graph, inputs));
+  auto signature = std::make_shared<Signature>(std::move(inputs));
+  signature->rows_independent = RowsAreIndependent(graph, types);
+  for (const ValueId id : graph.outputs) signature->outputs.push_back(types[id]);
+  for (const auto* ends : {&signature->inputs, &signature->outputs}) {
+    for (const TensorType& type : *ends) signature->transfer_bytes += type.bytes();
+  }
+  for (size_t id = 0; id < types.size(); ++id) {
+    if (graph.values[id].constant() != nullptr) continue;
+    signature->largest_value_bytes = std::max(signature->largest_value_bytes, types[id].bytes());
+  }
+  return signature;
+}
+
 }  // namespace fuseline

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -29,5 +31,18 @@ absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const Tenso
 // Proves that row i of every output depends on row i of the inputs alone. Requests that differ at
 // most in their number of rows, and each pass, can then be joined along axis 0 and run as one.
 bool RowsAreIndependent(const Graph& graph, const ValueTypes& types);
+
+// What serving needs to know of a graph for inputs of certain types.
+struct Signature {
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  bool rows_independent = false;
+  int64_t transfer_bytes = 0;       // Of the inputs and the outputs.
+  int64_t largest_value_bytes = 0;  // Among those that are not constants.
+};
+
+// Fails as InferTypes does.
+absl::StatusOr<std::shared_ptr<const Signature>> InferSignature(const Graph& graph,
+                                                                std::vector<TensorType> inputs);
 
 }  // namespace fuseline

@@ -4,12 +4,13 @@
 
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/types/span.h"
 #include "graph/graph.h"
+#include "graph/infer.h"
 
 namespace fuseline {
 
@@ -24,6 +25,8 @@ struct Specialization {
   // What only the device can find wrong with a call, such as an index that is out of range. A call
   // whose check has a true element fails with INVALID_ARGUMENT and that check's message.
   std::vector<std::string> checks;
+  // Null unless the graph is for inputs of these types alone.
+  std::shared_ptr<const Signature> signature;
 };
 
 // Thread-safe. Devices keep a model's constants for as long as one of its graphs exists.
@@ -38,7 +41,7 @@ class Model {
   // which are read only where they decide a shape, and may be empty where the caller has none.
   // Quick for shapes that it has seen. Fails as validation does, with a reason.
   virtual absl::StatusOr<std::shared_ptr<const Specialization>> Specialize(
-      absl::Span<const TensorType> inputs, absl::Span<const std::string_view> data) = 0;
+      absl::Span<const TensorType> inputs, absl::Span<const absl::Cord> data) = 0;
 };
 
 }  // namespace fuseline

@@ -12,10 +12,10 @@ endfunction()
 add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.proto
                     fuseline/v1/tensor.proto)
 
-add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc)
+add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc wire.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor)
 
-# For the server alone: a client's program may well link other copies.
+# Not for the SDK: a client's program may well link other copies.
 add_service_library(fuseline_oip inference/inference.proto)
 add_library(fuseline_health STATIC grpc/health/v1/health.proto)
 target_link_libraries(fuseline_health PUBLIC protobuf::libprotobuf)

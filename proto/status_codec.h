@@ -3,6 +3,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "fuseline/v1/service.pb.h"
 #include "grpcpp/support/status.h"
 
 namespace fuseline {
@@ -11,5 +12,9 @@ namespace fuseline {
 // both sides of the wire.
 grpc::Status ToGrpcStatus(const absl::Status& status);
 absl::Status FromGrpcStatus(const grpc::Status& status);
+
+// The same inside a message.
+v1::StatusDetails ToDetails(const absl::Status& status);
+absl::Status FromDetails(const v1::StatusDetails& details);
 
 }  // namespace fuseline

@@ -16,6 +16,7 @@ namespace fuseline {
 namespace {
 
 using Names = std::vector<std::string_view>;
+using Inputs = std::vector<DecodedTensor>;
 using Tensors = google::protobuf::RepeatedPtrField<v1::Tensor>;
 
 constexpr std::string_view kResultName = "result";
@@ -62,41 +63,47 @@ absl::StatusOr<std::vector<std::optional<size_t>>> Match(absl::Span<const std::s
   return matches;
 }
 
-absl::StatusOr<std::vector<DecodedTensor>> DecodeInputs(const Tensors& tensors,
-                                                        bool needs_elements) {
-  std::vector<DecodedTensor> inputs;
+absl::StatusOr<Inputs> DecodeInputs(const Tensors& tensors, const Decoding& how) {
+  Inputs inputs;
+  inputs.reserve(tensors.size());
   for (const v1::Tensor& tensor : tensors) {
-    ASSIGN_OR_RETURN(inputs.emplace_back(), DecodedTensor::From("input", tensor, needs_elements));
+    ASSIGN_OR_RETURN(inputs.emplace_back(), DecodedTensor::From("input", tensor, how));
   }
   return inputs;
 }
 
-// Gives the call one of `inputs` for each port, in the ports' order.
-absl::Status Bind(absl::Span<const std::string_view> names, std::vector<DecodedTensor> inputs,
-                  absl::Span<const Port> ports, Call& call) {
+// One of `inputs` for each port, in the ports' order.
+absl::StatusOr<Inputs> Bind(absl::Span<const std::string_view> names, Inputs inputs,
+                            absl::Span<const Port> ports) {
   ASSIGN_OR_RETURN(const auto matches, Match(names, ports, "input", Reason::kBadInput));
+  Inputs bound;
+  bound.reserve(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     const auto& [name, declared] = ports[i];
     const std::optional<size_t> match = matches[i];
     if (!match) return Invalid(Reason::kBadInput, "input ", Quote(name), " is missing");
     DecodedTensor& tensor = inputs[*match];
-    if (!Matches(tensor.type(), declared)) {
+    if (!Matches(tensor.type, declared)) {
       return Invalid(Reason::kBadInput, "input ", Quote(name), " must be ", declared.ToString(),
-                     ", but is ", tensor.type().ToString());
+                     ", but is ", tensor.type.ToString());
     }
-    call.inputs.push_back(std::move(tensor));
+    bound.push_back(std::move(tensor));
   }
-  return absl::OkStatus();
+  return bound;
 }
 
-// Decodes the tensors for the first `count` inputs of the call's graph.
-absl::Status BindInputs(const Tensors& tensors, size_t count, bool needs_elements, Call& call) {
-  ASSIGN_OR_RETURN(std::vector<DecodedTensor> inputs, DecodeInputs(tensors, needs_elements));
-  const std::vector<Port> ports = InputPorts(*call.graph);
-  return Bind(NamesOf(tensors), std::move(inputs), absl::MakeSpan(ports).first(count), call);
+// Decodes the tensors for the first `count` inputs of a graph.
+absl::StatusOr<Inputs> BindInputs(const Tensors& tensors, const Graph& graph, size_t count,
+                                  const Decoding& how) {
+  ASSIGN_OR_RETURN(Inputs inputs, DecodeInputs(tensors, how));
+  const std::vector<Port> ports = InputPorts(graph);
+  return Bind(NamesOf(tensors), std::move(inputs), absl::MakeSpan(ports).first(count));
 }
 
-absl::Status DecodeOperation(const v1::ExecuteRequest& request, bool needs_elements, Call& call) {
+// These two set the call's graph, and return its inputs.
+absl::StatusOr<Inputs> DecodeOperation(const v1::ExecuteRequest& request, Registry& registry,
+                                       const Decoding& how, Call& call) {
+  ASSIGN_OR_RETURN(Inputs inputs, DecodeInputs(request.inputs(), how));
   v1::Graph graph;
   v1::Node& node = *graph.add_nodes() = request.operation();
   node.set_name(NameOfOperation(request.operation()));
@@ -109,30 +116,31 @@ absl::Status DecodeOperation(const v1::ExecuteRequest& request, bool needs_eleme
       name = i < node.inputs_size() ? node.inputs(i) : absl::StrCat("input", i);
     }
     if (in_order) node.add_inputs(name);
-    ASSIGN_OR_RETURN(call.inputs.emplace_back(),
-                     DecodedTensor::From("input", request.inputs(i), needs_elements));
-    DeclareLike(call.inputs.back().type(), name, graph);
+    DeclareLike(inputs[i].type, name, graph);
   }
-  ASSIGN_OR_RETURN(call.graph, DecodeGraph(graph, GraphId(graph)));
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(call.graph, registry.OneOff(graph));
+  return inputs;
 }
 
-absl::Status DecodeOneOffGraph(const v1::ExecuteRequest& request, bool needs_elements, Call& call) {
+absl::StatusOr<Inputs> DecodeOneOffGraph(const v1::ExecuteRequest& request, Registry& registry,
+                                         const Decoding& how, Call& call) {
   const v1::Graph& given = request.graph();
   v1::Graph graph;
   *graph.mutable_inputs() = given.inputs();
   *graph.mutable_nodes() = given.nodes();
   *graph.mutable_outputs() = given.outputs();
   graph.set_format_version(given.format_version());
-  std::vector<DecodedTensor> constants;
+  Inputs constants;
   for (const v1::Tensor& constant : given.constants()) {
-    ASSIGN_OR_RETURN(constants.emplace_back(), DecodedTensor::From("constant", constant));
-    DeclareLike(constants.back().type(), constant.name(), graph);
+    ASSIGN_OR_RETURN(constants.emplace_back(),
+                     DecodedTensor::From("constant", constant, {how.payloads}));
+    DeclareLike(constants.back().type, constant.name(), graph);
   }
-  ASSIGN_OR_RETURN(call.graph, DecodeGraph(graph, GraphId(graph)));
-  RETURN_IF_ERROR(BindInputs(request.inputs(), given.inputs_size(), needs_elements, call));
-  std::ranges::move(constants, std::back_inserter(call.inputs));
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(call.graph, registry.OneOff(graph));
+  ASSIGN_OR_RETURN(Inputs inputs,
+                   BindInputs(request.inputs(), *call.graph, given.inputs_size(), how));
+  std::ranges::move(constants, std::back_inserter(inputs));
+  return inputs;
 }
 
 absl::Status CheckDeclaredOutputs(const Tensors& declared, const Call& call) {
@@ -158,43 +166,49 @@ absl::Status CheckDeclaredOutputs(const Tensors& declared, const Call& call) {
   return absl::OkStatus();
 }
 
-absl::Status CheckMessageSize(std::string_view role, absl::Span<const ValueId> values,
-                              const ValueTypes& types) {
+absl::Status CheckMessageSize(std::string_view role, absl::Span<const TensorType> types) {
   int64_t bytes = 0;
-  for (const ValueId id : values) bytes += types[id].bytes();
+  for (const TensorType& type : types) bytes += type.bytes();
   if (bytes <= kMaxMessageBytes) return absl::OkStatus();
   return Invalid(Reason::kTooLarge, "the ", role, " take ", bytes, " bytes, but the limit is ",
                  kMaxMessageBytes);
 }
 
-template <typename Part>
-auto Each(const std::vector<DecodedTensor>& tensors, Part part) {
-  std::vector<std::decay_t<std::invoke_result_t<Part, const DecodedTensor&>>> parts;
-  parts.reserve(tensors.size());
-  std::ranges::transform(tensors, std::back_inserter(parts), part);
-  return parts;
+// Gives the call their elements, and returns their types.
+std::vector<TensorType> Adopt(Inputs inputs, Call& call) {
+  std::vector<TensorType> types;
+  types.reserve(inputs.size());
+  for (auto& [type, data] : inputs) {
+    types.push_back(std::move(type));
+    call.inputs.push_back(std::move(data));
+  }
+  return types;
 }
 
-absl::Status InferAndCheckTypes(Call& call) {
-  ASSIGN_OR_RETURN(call.types, InferTypes(*call.graph, Each(call.inputs, &DecodedTensor::type)));
-  RETURN_IF_ERROR(CheckMessageSize("inputs", call.graph->inputs, call.types));
-  return CheckMessageSize("outputs", call.graph->outputs, call.types);
+absl::Status InferAndCheckTypes(std::vector<TensorType> inputs, Call& call) {
+  if (call.signature == nullptr) {
+    ASSIGN_OR_RETURN(call.signature, InferSignature(*call.graph, std::move(inputs)));
+  }
+  RETURN_IF_ERROR(CheckMessageSize("inputs", call.signature->inputs));
+  return CheckMessageSize("outputs", call.signature->outputs);
 }
 
-absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, bool needs_elements,
+absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, const Decoding& how,
                     Call& call) {
+  Inputs inputs;
   if (request.has_operation()) {
-    RETURN_IF_ERROR(DecodeOperation(request, needs_elements, call));
+    ASSIGN_OR_RETURN(inputs, DecodeOperation(request, registry, how, call));
   } else if (request.has_graph()) {
-    RETURN_IF_ERROR(DecodeOneOffGraph(request, needs_elements, call));
+    ASSIGN_OR_RETURN(inputs, DecodeOneOffGraph(request, registry, how, call));
   } else if (request.has_graph_id()) {
     ASSIGN_OR_RETURN(call.graph, registry.Find(request.graph_id()));
-    RETURN_IF_ERROR(BindInputs(request.inputs(), call.graph->inputs.size(), needs_elements, call));
+    ASSIGN_OR_RETURN(inputs,
+                     BindInputs(request.inputs(), *call.graph, call.graph->inputs.size(), how));
   } else {
     return Invalid(Reason::kBadGraph,
                    "the request needs an operation, a graph or a graph id, or else a model");
   }
-  RETURN_IF_ERROR(InferAndCheckTypes(call));
+  RETURN_IF_ERROR(InferAndCheckTypes(Adopt(std::move(inputs), call), call));
   return CheckDeclaredOutputs(request.outputs(), call);
 }
 
@@ -206,9 +220,9 @@ void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor)
 }
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& registry,
-                                bool needs_elements) {
+                                const Decoding& how) {
   Call call;
-  absl::Status status = Decode(request, registry, needs_elements, call);
+  absl::Status status = Decode(request, registry, how, call);
   if (status.ok()) return call;
   // Whatever is wrong with a lone operation is that operation's fault.
   const std::optional<Failure> failure = GetFailure(status);
@@ -217,8 +231,8 @@ absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& reg
 }
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
-                                bool needs_elements) {
-  ASSIGN_OR_RETURN(auto inputs, DecodeInputs(request.inputs(), needs_elements));
+                                const Decoding& how) {
+  ASSIGN_OR_RETURN(auto inputs, DecodeInputs(request.inputs(), how));
   ASSIGN_OR_RETURN(Call call, From(std::move(model), NamesOf(request.inputs()), std::move(inputs)));
   RETURN_IF_ERROR(CheckDeclaredOutputs(request.outputs(), call));
   return call;
@@ -228,35 +242,35 @@ absl::StatusOr<Call> Call::From(std::shared_ptr<Model> model,
                                 absl::Span<const std::string_view> names,
                                 std::vector<DecodedTensor> inputs) {
   Call call = {.model = std::move(model)};
-  RETURN_IF_ERROR(Bind(names, std::move(inputs), call.model->inputs(), call));
-  ASSIGN_OR_RETURN(call.specialization,
-                   call.model->Specialize(Each(call.inputs, &DecodedTensor::type),
-                                          Each(call.inputs, &DecodedTensor::data)));
+  ASSIGN_OR_RETURN(inputs, Bind(names, std::move(inputs), call.model->inputs()));
+  std::vector<TensorType> types = Adopt(std::move(inputs), call);
+  ASSIGN_OR_RETURN(call.specialization, call.model->Specialize(types, call.inputs));
   call.graph = call.specialization->graph;
-  RETURN_IF_ERROR(InferAndCheckTypes(call));
+  call.signature = call.specialization->signature;
+  RETURN_IF_ERROR(InferAndCheckTypes(std::move(types), call));
   return call;
+}
+
+absl::StatusOr<Plan> Call::PlanFor(const Target& target, const PlanOptions& options) const {
+  ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(*graph, signature->inputs));
+  return MakePlan(*graph, types, target, options);
 }
 
 absl::Status Call::CheckOutcome(const Outcome& outcome) const {
   for (size_t i = output_count(); i < outcome.outputs.size(); ++i) {
-    if (outcome.outputs[i].find_first_not_of('\0') != std::string_view::npos) {
+    for (const std::string_view chunk : outcome.outputs[i].Chunks()) {
+      if (chunk.find_first_not_of('\0') == std::string_view::npos) continue;
       return Invalid(Reason::kBadInput, specialization->checks[i - output_count()]);
     }
   }
   return absl::OkStatus();
 }
 
-Job Call::ToJob() const {
-  Job job = {.graph = graph,
-             .inputs = Each(inputs, &DecodedTensor::type),
-             .data = Each(inputs, &DecodedTensor::data),
-             .rows_independent = RowsAreIndependent(*graph, types)};
-  for (const ValueId id : graph->outputs) job.outputs.push_back(types[id]);
-  for (size_t id = 0; id < types.size(); ++id) {
-    if (graph->values[id].constant() != nullptr) continue;
-    job.largest_value_bytes = std::max(job.largest_value_bytes, types[id].bytes());
-  }
-  return job;
+Job Call::TakeJob() {
+  return {.graph = graph,
+          .signature = signature,
+          .inputs = std::move(inputs),
+          .owner = model ? static_cast<const void*>(model.get()) : graph.get()};
 }
 
 void Call::DescribeOutputs(Tensors* outputs) const {
@@ -265,17 +279,23 @@ void Call::DescribeOutputs(Tensors* outputs) const {
   }
 }
 
-void Call::Reply(const Outcome& outcome, absl::Time queued, v1::ExecuteResponse* response) const {
-  DescribeOutputs(response->mutable_outputs());
-  for (int i = 0; i < response->outputs_size(); ++i) {
-    response->mutable_outputs(i)->set_data(outcome.outputs[i]);
+absl::Cord Call::Reply(const Outcome& outcome, absl::Time queued) const {
+  absl::Cord response;
+  for (size_t i = 0; i < output_count(); ++i) {
+    v1::Tensor head;
+    Describe(output_name(i), output_type(i), &head);
+    absl::Cord tensor = head.SerializeAsCord();
+    AppendField(v1::Tensor::kDataFieldNumber, outcome.outputs[i], tensor);
+    AppendField(v1::ExecuteResponse::kOutputsFieldNumber, std::move(tensor), response);
   }
-  v1::ExecutionStats* stats = response->mutable_stats();
-  stats->set_device(outcome.device);
-  stats->set_batch_size(outcome.batch_size);
-  stats->set_kernels(outcome.kernels);
-  stats->set_queue_seconds(absl::ToDoubleSeconds(outcome.started - queued));
-  stats->set_device_seconds(absl::ToDoubleSeconds(outcome.device_time));
+  v1::ExecutionStats stats;
+  stats.set_device(outcome.device);
+  stats.set_batch_size(outcome.batch_size);
+  stats.set_kernels(outcome.kernels);
+  stats.set_queue_seconds(absl::ToDoubleSeconds(outcome.started - queued));
+  stats.set_device_seconds(absl::ToDoubleSeconds(outcome.device_time));
+  AppendField(v1::ExecuteResponse::kStatsFieldNumber, stats.SerializeAsCord(), response);
+  return response;
 }
 
 }  // namespace fuseline

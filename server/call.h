@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "fuseline/v1/service.pb.h"
 #include "graph/infer.h"
 #include "graph/model.h"
+#include "kernels/plan.h"
 #include "server/decode_graph.h"
 #include "server/registry.h"
 #include "worker/job.h"
@@ -19,24 +21,24 @@ namespace fuseline {
 // Sets all but the elements.
 void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor);
 
-// A request that is known to be valid. It refers to the request's bytes, which must outlive it.
+// A request that is known to be valid.
 struct Call {
   // Here a one-off graph's constants are inputs like any other, so that callers who send the same
   // nodes with their own weights share a plan and a batch.
   std::shared_ptr<const Graph> graph;
-  std::vector<DecodedTensor> inputs;  // In the graph's order.
-  ValueTypes types;
+  std::shared_ptr<const Signature> signature;
+  Elements inputs;  // In the graph's order.
   // Both are null unless the call is to a model.
   std::shared_ptr<Model> model;
   std::shared_ptr<const Specialization> specialization;
 
-  // All validation happens here. Without `needs_elements`, inputs may be types alone.
+  // All validation happens here.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, Registry& registry,
-                                   bool needs_elements);
+                                   const Decoding& how = {});
 
   // Likewise for a request whose target is `model`.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
-                                   bool needs_elements);
+                                   const Decoding& how = {});
   // `names` has one for each of `inputs`. If all are empty, the inputs are in the model's order.
   static absl::StatusOr<Call> From(std::shared_ptr<Model> model,
                                    absl::Span<const std::string_view> names,
@@ -47,18 +49,21 @@ struct Call {
   std::string_view output_name(size_t i) const {
     return model ? model->outputs()[i].name : graph->values[graph->outputs[i]].name;
   }
-  const TensorType& output_type(size_t i) const { return types[graph->outputs[i]]; }
+  const TensorType& output_type(size_t i) const { return signature->outputs[i]; }
+
+  absl::StatusOr<Plan> PlanFor(const Target& target, const PlanOptions& options = {}) const;
 
   // Fails if the device found one of the model's checks true.
   absl::Status CheckOutcome(const Outcome& outcome) const;
 
-  // A job, without its deadline and callback, that refers to this call's inputs.
-  Job ToJob() const;
+  // A job, without its callback, which takes the inputs.
+  Job TakeJob();
 
   // Adds the name and type of each output.
   void DescribeOutputs(google::protobuf::RepeatedPtrField<v1::Tensor>* outputs) const;
 
-  void Reply(const Outcome& outcome, absl::Time queued, v1::ExecuteResponse* response) const;
+  // An ExecuteResponse, serialized, which shares the outcome's bytes.
+  absl::Cord Reply(const Outcome& outcome, absl::Time queued) const;
 };
 
 }  // namespace fuseline

@@ -21,13 +21,14 @@ absl::Status AtTensor(const absl::Status& status, std::string_view role, const v
   return absl::StatusBuilder(status).SetPrepend() << role << name << ": ";
 }
 
-absl::StatusOr<DecodedTensor> DecodeTensor(const v1::Tensor& tensor, bool needs_elements) {
+absl::StatusOr<DecodedTensor> DecodeTensor(const v1::Tensor& tensor, const Decoding& how) {
   ASSIGN_OR_RETURN(TensorType type, DecodeType(tensor));
   if (!tensor.file().empty()) {
     return Invalid(Reason::kBadTensor, "names a file, but only a client reads files");
   }
   if (tensor.values().empty()) {
-    return DecodedTensor::Viewing(std::move(type), tensor.data(), needs_elements);
+    absl::Cord data = how.payloads ? how.payloads->Of(tensor.data()) : absl::Cord(tensor.data());
+    return DecodedTensor::Of(std::move(type), std::move(data), how.needs_elements);
   }
   if (!tensor.data().empty()) return Invalid(Reason::kBadTensor, "has both data and values");
   RETURN_IF_ERROR(CheckConcreteType(type));
@@ -36,7 +37,7 @@ absl::StatusOr<DecodedTensor> DecodeTensor(const v1::Tensor& tensor, bool needs_
                    " values, but has ", tensor.values_size());
   }
   ASSIGN_OR_RETURN(std::string packed, PackNumbers(tensor.values(), type.element.dtype));
-  return DecodedTensor::Owning(std::move(type), std::move(packed));
+  return DecodedTensor::Of(std::move(type), absl::Cord(std::move(packed)));
 }
 
 }  // namespace
@@ -55,35 +56,32 @@ absl::StatusOr<TensorType> DecodeDeclaration(std::string_view role, const v1::Te
 }
 
 absl::StatusOr<DecodedTensor> DecodedTensor::From(std::string_view role, const v1::Tensor& tensor,
-                                                  bool needs_elements) {
-  absl::StatusOr<DecodedTensor> decoded = DecodeTensor(tensor, needs_elements);
+                                                  const Decoding& how) {
+  absl::StatusOr<DecodedTensor> decoded = DecodeTensor(tensor, how);
   if (!decoded.ok()) return AtTensor(decoded.status(), role, tensor);
   return decoded;
 }
 
-absl::StatusOr<DecodedTensor> DecodedTensor::Viewing(TensorType type, std::string_view data,
-                                                     bool needs_elements) {
-  RETURN_IF_ERROR(CheckConcreteType(type));
-  if (std::ssize(data) != type.bytes() && (needs_elements || !data.empty())) {
-    return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.bytes(), " bytes, but has ",
-                   data.size());
-  }
-  if (type.element.dtype == DType::kBool &&
-      std::ranges::any_of(data, [](uint8_t byte) { return byte > 1; })) {
-    return Invalid(Reason::kBadTensor, "each byte of a BOOL must be 0 or 1");
-  }
-  DecodedTensor decoded;
-  decoded.type_ = std::move(type);
-  decoded.data_ = data;
-  return decoded;
+absl::Status CheckByteSize(const TensorType& type, int64_t bytes) {
+  if (bytes == type.bytes()) return absl::OkStatus();
+  return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.bytes(), " bytes, but has ",
+                 bytes);
 }
 
-absl::StatusOr<DecodedTensor> DecodedTensor::Owning(TensorType type, std::string data,
-                                                    bool needs_elements) {
-  auto packed = std::make_unique<std::string>(std::move(data));
-  ASSIGN_OR_RETURN(DecodedTensor decoded, Viewing(std::move(type), *packed, needs_elements));
-  decoded.packed_ = std::move(packed);
-  return decoded;
+absl::StatusOr<DecodedTensor> DecodedTensor::Of(TensorType type, absl::Cord data,
+                                                bool needs_elements) {
+  RETURN_IF_ERROR(CheckConcreteType(type));
+  if (needs_elements || !data.empty()) {
+    RETURN_IF_ERROR(CheckByteSize(type, std::ssize(data)));
+  }
+  const auto past_one = [](std::string_view chunk) {
+    return std::ranges::any_of(chunk, [](uint8_t byte) { return byte > 1; });
+  };
+  if (type.element.dtype == DType::kBool &&
+      std::any_of(data.chunk_begin(), data.chunk_end(), past_one)) {
+    return Invalid(Reason::kBadTensor, "each byte of a BOOL must be 0 or 1");
+  }
+  return DecodedTensor{std::move(type), std::move(data)};
 }
 
 std::string GraphId(const v1::Graph& graph) {
@@ -110,7 +108,7 @@ absl::StatusOr<std::shared_ptr<const Graph>> DecodeGraph(const v1::Graph& graph,
   }
   for (const v1::Tensor& constant : graph.constants()) {
     ASSIGN_OR_RETURN(const DecodedTensor tensor, DecodedTensor::From("constant", constant));
-    builder.AddConstant(constant.name(), {tensor.type(), std::string(tensor.data())});
+    builder.AddConstant(constant.name(), {tensor.type, std::string(tensor.data)});
   }
   for (const v1::Node& node : graph.nodes()) {
     absl::StatusOr<Operator> op = DecodeOperator(node);

@@ -7,40 +7,38 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "fuseline/v1/graph.pb.h"
 #include "graph/graph.h"
+#include "proto/wire.h"
 
 namespace fuseline {
 
 // As CheckTensorType, but refuses kAnySize too.
 absl::Status CheckConcreteType(const TensorType& type);
 
+absl::Status CheckByteSize(const TensorType& type, int64_t bytes);
+
 // In these, `role` is what a message calls the tensor: "input", "constant".
 
 // A type in which sizes may be kAnySize.
 absl::StatusOr<TensorType> DecodeDeclaration(std::string_view role, const v1::Tensor& tensor);
 
-// A tensor's type, and its elements without a copy where it has them as bytes.
-class DecodedTensor {
- public:
-  // Without `needs_elements`, it may have none; any that it has are still checked.
+struct Decoding {
+  const Payloads* payloads = nullptr;  // Of the message, if it was parsed with them.
+  bool needs_elements = true;  // If not, a tensor may have none; any that it has are checked.
+};
+
+// A tensor's type and elements, which agree.
+struct DecodedTensor {
+  TensorType type;
+  absl::Cord data;
+
   static absl::StatusOr<DecodedTensor> From(std::string_view role, const v1::Tensor& tensor,
-                                            bool needs_elements = true);
-
-  // For elements that are not in a v1::Tensor. Their errors do not name the tensor.
-  static absl::StatusOr<DecodedTensor> Viewing(TensorType type, std::string_view data,
-                                               bool needs_elements = true);
-  static absl::StatusOr<DecodedTensor> Owning(TensorType type, std::string data,
-                                              bool needs_elements = true);
-
-  const TensorType& type() const { return type_; }
-  // Valid while this object, wherever it moves, and the message exist.
-  std::string_view data() const { return data_; }
-
- private:
-  TensorType type_;
-  std::string_view data_;
-  std::unique_ptr<std::string> packed_;
+                                            const Decoding& how = {});
+  // For elements that are not in a v1::Tensor. Its errors do not name the tensor.
+  static absl::StatusOr<DecodedTensor> Of(TensorType type, absl::Cord data,
+                                          bool needs_elements = true);
 };
 
 // The SHA-256 of the message's deterministic serialization.

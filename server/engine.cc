@@ -6,7 +6,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "kernels/plan.h"
+#include "graph/failure.h"
 #include "server/warm_up.h"
 
 namespace fuseline {
@@ -37,60 +37,79 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& optio
   return engine;
 }
 
-absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, bool needs_elements,
+absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Decoding& how,
                                     std::shared_ptr<ServedModel>& served) {
-  if (!request.has_model()) return Call::From(request, registry_, needs_elements);
+  if (!v1::Priority_IsValid(request.priority())) {
+    return Invalid(Reason::kBadInput, "unknown priority ", request.priority());
+  }
+  if (!request.has_model()) return Call::From(request, registry_, how);
   ASSIGN_OR_RETURN(served, models_->Find(request.model()));
-  return Call::From(request, served->model, needs_elements);
+  return Call::From(request, served->model, how);
 }
 
-void Engine::Execute(const v1::ExecuteRequest& request, absl::Time deadline,
-                     v1::ExecuteResponse* response, Done done) {
+void Engine::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
+                     const Patience& patience, Answer answer) {
   std::shared_ptr<ServedModel> served;
-  absl::StatusOr<Call> call = Decode(request, /*needs_elements=*/true, served);
-  const auto reply = [response](const Call& answered, const Outcome& outcome, absl::Time queued) {
-    answered.Reply(outcome, queued, response);
-  };
-  Run(std::move(served), std::move(call), deadline, reply, std::move(done));
+  absl::StatusOr<Call> call = Decode(request, {&payloads}, served);
+  Priority priority = request.priority() == v1::HIGH ? Priority::kHigh : Priority::kNormal;
+  if (request.priority() == v1::LOW) priority = Priority::kLow;
+  Run(std::move(served), std::move(call), {priority, patience}, &Call::Reply, std::move(answer));
 }
 
 void Engine::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
-                 absl::Time deadline, Reply reply, Done done) {
+                 const Urgency& urgency, Reply reply, Answer answer) {
   const absl::Time queued = absl::Now();
-  auto finish = [served = std::move(served), queued,
-                 done = std::move(done)](const absl::StatusOr<Outcome>& outcome) mutable {
-    if (served != nullptr) served->statistics.Record(queued, outcome);
-    done(outcome.status());
-  };
   if (!call.ok()) {
-    finish(call.status());
-    return;
+    if (served != nullptr) served->statistics.Record(queued, call.status());
+    return answer(call.status());
   }
-  Job job = call->ToJob();
-  job.deadline = deadline;
-  job.done = [this, finish = std::move(finish), call = *std::move(call), queued,
-              reply = std::move(reply)](const absl::StatusOr<Outcome>& outcome) mutable {
+  Job job = call->TakeJob();
+  job.priority = urgency.priority;
+  job.patience = urgency.patience;
+  job.done = [this, served = std::move(served), call = *std::move(call), queued,
+              reply = std::move(reply),
+              answer = std::move(answer)](const absl::StatusOr<Outcome>& outcome) mutable {
     if (outcome.ok()) metrics_->RecordOutcome(*outcome, queued);
     const absl::Status status = outcome.ok() ? call.CheckOutcome(*outcome) : outcome.status();
-    if (status.ok()) reply(call, *outcome, queued);
-    finish(status.ok() ? outcome : status);
+    absl::StatusOr<absl::Cord> response = status.ok() ? reply(call, *outcome, queued) : status;
+    if (served != nullptr && response.ok()) served->statistics.Record(queued, outcome);
+    if (served != nullptr && !response.ok()) served->statistics.Record(queued, response.status());
+    answer(std::move(response));
   };
-  scheduler_.Submit(std::move(job));
-  for (const std::unique_ptr<Worker>& worker : workers_) worker->Wake();
+  scheduler_.Submit(std::move(job), [&](Job& admitted) { workers_[0]->Stage(admitted); });
+  sweeper_.SweepAt(urgency.patience.deadline);
+}
+
+void Engine::Cancel(std::atomic<bool>& cancelled) {
+  cancelled = true;
+  sweeper_.SweepAt(absl::Now());
+}
+
+void Engine::Sweep(Abandoned& abandoned) {
+  scheduler_.Sweep(abandoned);
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->Sweep(abandoned);
+}
+
+absl::StatusOr<absl::Cord> Engine::Stage(int64_t bytes,
+                                         absl::FunctionRef<absl::Status(char*)> fill) {
+  if (bytes >= kLargeTensorBytes) return workers_[0]->Stage(bytes, fill);
+  std::string few(bytes, '\0');
+  RETURN_IF_ERROR(fill(few.data()));
+  return absl::Cord(std::move(few));
 }
 
 absl::Status Engine::Validate(const v1::ExecuteRequest& request, v1::ValidateResponse* response) {
   std::shared_ptr<ServedModel> served;
-  ASSIGN_OR_RETURN(const Call call, Decode(request, /*needs_elements=*/false, served));
+  ASSIGN_OR_RETURN(const Call call, Decode(request, {.needs_elements = false}, served));
   call.DescribeOutputs(response->mutable_outputs());
   return absl::OkStatus();
 }
 
 absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainResponse* response) {
   std::shared_ptr<ServedModel> served;
-  ASSIGN_OR_RETURN(const Call call, Decode(request, /*needs_elements=*/false, served));
+  ASSIGN_OR_RETURN(const Call call, Decode(request, {.needs_elements = false}, served));
   const DeviceInfo& device = workers_[0]->info();
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(*call.graph, call.types, device.target));
+  ASSIGN_OR_RETURN(const Plan plan, call.PlanFor(device.target));
   Describe(device, response->mutable_device());
   for (const Launch& launch : plan.launches) {
     v1::ExplainResponse::Kernel* kernel = response->add_kernels();
@@ -101,9 +120,8 @@ absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainRespo
       if (std::ranges::count(kernel->nodes(), name) == 0) kernel->add_nodes(name);
     }
   }
-  response->set_batching(RowsAreIndependent(*call.graph, call.types)
-                             ? v1::ExplainResponse::MERGED
-                             : v1::ExplainResponse::STACKED);
+  response->set_batching(call.signature->rows_independent ? v1::ExplainResponse::MERGED
+                                                          : v1::ExplainResponse::STACKED);
   response->set_arena_bytes(plan.arena_bytes);
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "server/models/repository.h"
 #include "server/registry.h"
 #include "server/scheduler.h"
+#include "server/sweeper.h"
 #include "worker/worker.h"
 
 namespace fuseline {
@@ -26,6 +28,14 @@ struct EngineOptions {
   ModelOptions models;
 };
 
+struct Urgency {
+  Priority priority = Priority::kNormal;
+  Patience patience;
+};
+
+// Ends a call, with its serialized response. Called exactly once, on any thread.
+using Answer = absl::AnyInvocable<void(absl::StatusOr<absl::Cord>)>;
+
 // Thread-safe. service.proto says what each method does. Every Execute must have been answered
 // before the engine is destroyed.
 class Engine {
@@ -33,16 +43,23 @@ class Engine {
   // Sets environment variables for the drivers, so call it before starting other threads.
   static absl::StatusOr<std::unique_ptr<Engine>> Start(const EngineOptions& options);
 
-  // Validates on the caller's thread, and never waits for a device. The messages must last until
-  // `done` is called, which may be before this returns.
-  void Execute(const v1::ExecuteRequest& request, absl::Time deadline,
-               v1::ExecuteResponse* response, Done done);
+  // Validates on the caller's thread, never waits for a device, and keeps no reference to the
+  // request. The answer may come before it returns.
+  void Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
+               const Patience& patience, Answer answer);
 
   // What Execute does after decoding, for any protocol. `served` is the model that the call is to,
-  // if any, and counts a call that failed to decode too. `reply` precedes a successful `done`.
-  using Reply = absl::AnyInvocable<void(const Call&, const Outcome&, absl::Time queued)>;
-  void Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call, absl::Time deadline,
-           Reply reply, Done done);
+  // if any, and counts a call that failed to decode too. `reply` makes the answer of one that ran.
+  using Reply = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Call&, const Outcome&,
+                                                              absl::Time queued)>;
+  void Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call, const Urgency& urgency,
+           Reply reply, Answer answer);
+
+  // Sets the flag of a Patience, and soon answers its calls that are still waiting.
+  void Cancel(std::atomic<bool>& cancelled);
+
+  // An input that `fill` writes, on the caller's thread, where the devices fetch it best.
+  absl::StatusOr<absl::Cord> Stage(int64_t bytes, absl::FunctionRef<absl::Status(char*)> fill);
 
   absl::Status Validate(const v1::ExecuteRequest& request, v1::ValidateResponse* response);
   absl::Status Explain(const v1::ExecuteRequest& request, v1::ExplainResponse* response);
@@ -61,14 +78,16 @@ class Engine {
 
  private:
   // Sets `served` if the request is to a model.
-  absl::StatusOr<Call> Decode(const v1::ExecuteRequest& request, bool needs_elements,
+  absl::StatusOr<Call> Decode(const v1::ExecuteRequest& request, const Decoding& how,
                               std::shared_ptr<ServedModel>& served);
+  void Sweep(Abandoned& abandoned);
 
   Registry registry_;
   Scheduler scheduler_;
   std::shared_ptr<Metrics> metrics_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::unique_ptr<ModelRepository> models_;
+  Sweeper sweeper_{[this](Abandoned& abandoned) { Sweep(abandoned); }};
 };
 
 }  // namespace fuseline

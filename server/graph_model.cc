@@ -25,8 +25,7 @@ class GraphModel final : public Model {
   absl::Span<const Port> outputs() const override { return outputs_; }
 
   absl::StatusOr<std::shared_ptr<const Specialization>> Specialize(
-      absl::Span<const TensorType> /*inputs*/,
-      absl::Span<const std::string_view> /*data*/) override {
+      absl::Span<const TensorType> /*inputs*/, absl::Span<const absl::Cord> /*data*/) override {
     return specialization_;
   }
 

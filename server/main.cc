@@ -9,6 +9,8 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/strings/str_cat.h"
+#include "proto/transport.h"
 #include "server/server.h"
 #include "worker/compiler.h"
 
@@ -36,7 +38,8 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
   ModelOptions& models = options.engine.models;
   app.set_version_flag("--version", FUSELINE_VERSION);
   app.option_defaults()->always_capture_default()->take_last();
-  app.add_option("--listen", options.listen, "Where to serve gRPC")->type_name("HOST:PORT");
+  app.add_option("--listen", options.listen, "Where to serve gRPC")
+      ->type_name("HOST:PORT|unix:PATH,...");
   app.add_option("--metrics", options.metrics, "Where to serve /metrics")->type_name("HOST:PORT");
   CLI::Option* folder =
       app.add_option("--models", models.folder, "The folder of models to serve")->type_name("DIR");
@@ -48,6 +51,19 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
       ->needs(folder);
   app.add_option("--devices", devices.devices, "auto is every GPU, or else the CPU")
       ->type_name("auto|gpu|cpu|0,1,...");
+  app.add_flag("--shared-memory", options.shared_memory,
+               "Let local clients pass tensors in system shared memory");
+  SchedulerOptions& scheduler = options.engine.scheduler;
+  app.add_option("--max-batch", scheduler.max_batch_jobs,
+                 "The most requests in a batch; 1 turns batching off")
+      ->check(CLI::Range(1, 4096).description(""));
+  app.add_option_function<double>(
+         "--max-batch-time",
+         [&](double seconds) { scheduler.max_batch_time = absl::Seconds(seconds); },
+         "How long a batch of several requests should take at most")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->default_str(absl::StrCat(absl::ToDoubleSeconds(scheduler.max_batch_time)));
   app.add_option("--kernel-cache", devices.kernel_cache, "Where compiled kernels are kept")
       ->type_name("DIR");
   app.add_option_function<std::string>(
@@ -80,6 +96,7 @@ int Serve(const ServerOptions& options) {
 }  // namespace fuseline
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): CLI11_PARSE catches.
+  fuseline::TuneProcess();
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   fuseline::ServerOptions options;

@@ -47,32 +47,43 @@ Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Wo
       queue_duration_(AddFamily<Histogram>(registry_, "queue_duration_seconds",
                                            "Time that a request waited for its batch to start.")
                           .Add({}, Seconds())),
-      device_duration_(AddFamily<Histogram>(registry_, "device_duration_seconds",
-                                            "Time that a request's batch spent on the device.")),
       batch_size_(AddFamily<Histogram>(registry_, "batch_size", "Requests in a batch.")
-                      .Add({}, Buckets{1, 2, 4, 8, 16, 32, 64, 128, 256})) {}
-
-Done Metrics::TimeCall(std::string_view method, Done done) {
-  return [this, method, start = absl::Now(), done = std::move(done)](absl::Status status) mutable {
-    RecordCall(method, status, absl::Now() - start);
-    done(std::move(status));
-  };
+                      .Add({}, Buckets{1, 2, 4, 8, 16, 32, 64, 128, 256})) {
+  auto& durations = AddFamily<Histogram>(registry_, "device_duration_seconds",
+                                         "Time that a request's batch spent on the device.");
+  for (const std::unique_ptr<Worker>& worker : workers) {
+    const int index = worker->info().index;
+    device_durations_[index] = &durations.Add({{"device", std::to_string(index)}}, Seconds());
+  }
 }
 
-void Metrics::RecordCall(std::string_view method, const absl::Status& status,
-                         absl::Duration duration) {
-  const std::string name(method);
-  requests_.Add({{"method", name}, {"code", absl::StatusCodeToString(status.code())}}).Increment();
-  request_duration_.Add({{"method", name}}, Seconds()).Observe(absl::ToDoubleSeconds(duration));
+Metrics::Method::Method(Metrics& metrics, std::string_view name)
+    : metrics_(metrics),
+      name_(name),
+      successes_(CounterOf(absl::StatusCode::kOk)),
+      duration_(metrics.request_duration_.Add({{"method", name_}}, Seconds())) {}
+
+Counter& Metrics::Method::CounterOf(absl::StatusCode code) {
+  return metrics_.requests_.Add({{"method", name_}, {"code", absl::StatusCodeToString(code)}});
+}
+
+void Metrics::Method::Record(absl::Time arrived, const absl::Status& status) {
+  (status.ok() ? successes_ : CounterOf(status.code())).Increment();
+  duration_.Observe(absl::ToDoubleSeconds(absl::Now() - arrived));
   if (const std::optional<Failure> failure = GetFailure(status)) {
-    validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}}).Increment();
+    metrics_.validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}})
+        .Increment();
   }
+}
+
+Metrics::Method& Metrics::Of(std::string_view name) {
+  const absl::MutexLock lock(mutex_);
+  return methods_.try_emplace(name, *this, name).first->second;
 }
 
 void Metrics::RecordOutcome(const Outcome& outcome, absl::Time queued) {
   queue_duration_.Observe(absl::ToDoubleSeconds(outcome.started - queued));
-  device_duration_.Add({{"device", std::to_string(outcome.device)}}, Seconds())
-      .Observe(absl::ToDoubleSeconds(outcome.device_time));
+  device_durations_.at(outcome.device)->Observe(absl::ToDoubleSeconds(outcome.device_time));
   if (outcome.place_in_batch == 0) batch_size_.Observe(outcome.batch_size);
 }
 
@@ -83,6 +94,7 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
       .Set(scheduler_.depth());
   auto& busy = AddFamily<Counter>(now, "device_busy_seconds_total", "Time with a batch in flight.");
   auto& memory = AddFamily<Gauge>(now, "device_memory_bytes", "Arenas and resident constants.");
+  auto& staging = AddFamily<Gauge>(now, "staging_bytes", "Host memory that a device reaches.");
   auto& compiles = AddFamily<Counter>(now, "kernel_compiles_total", "Programs built from source.");
   auto& plans = AddFamily<Counter>(now, "plans_total", "Plans made for a new graph or shape.");
   auto& hits = AddFamily<Counter>(now, "cache_hits_total", "Plans and programs found ready.");
@@ -91,6 +103,7 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
     const prometheus::Labels::value_type device = {"device", std::to_string(worker->info().index)};
     busy.Add({device}).Increment(counters.busy_nanoseconds * 1e-9);
     memory.Add({device}).Set(counters.allocated_bytes);
+    staging.Add({device}).Set(counters.staging_bytes);
     compiles.Add({device}).Increment(counters.compiles);
     plans.Add({device}).Increment(counters.plans_made);
     hits.Add({device, {"cache", "plan"}}).Increment(counters.plan_hits);

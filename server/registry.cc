@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "graph/failure.h"
+#include "server/decode_graph.h"
 
 namespace fuseline {
 namespace {
@@ -34,6 +36,19 @@ absl::StatusOr<std::shared_ptr<const Graph>> Registry::Find(const std::string& i
   const absl::MutexLock lock(mutex_);
   if (const auto* known = graphs_.Find(id)) return *known;
   return absl::NotFoundError(absl::StrCat("no graph has the id ", Quote(id), "; register it"));
+}
+
+absl::StatusOr<std::shared_ptr<const Graph>> Registry::OneOff(const v1::Graph& graph) {
+  constexpr size_t kMostBytes = 4096;
+  const std::string text = graph.SerializeAsString();
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto* known = one_offs_.Find(text)) return *known;
+  }
+  ASSIGN_OR_RETURN(std::shared_ptr<const Graph> decoded, DecodeGraph(graph, GraphId(graph)));
+  const absl::MutexLock lock(mutex_);
+  if (text.size() <= kMostBytes) one_offs_.Put(text, decoded);
+  return decoded;
 }
 
 }  // namespace fuseline

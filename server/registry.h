@@ -9,6 +9,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "fuseline/v1/graph.pb.h"
 #include "graph/graph.h"
 #include "graph/lru_cache.h"
 
@@ -30,11 +31,16 @@ class Registry {
 
   absl::StatusOr<std::shared_ptr<const Graph>> Find(const std::string& id);
 
+  // A graph that came with a call, decoded only if it is not among the recent small ones.
+  absl::StatusOr<std::shared_ptr<const Graph>> OneOff(const v1::Graph& graph);
+
  private:
   const RegistryOptions options_;
   absl::Mutex mutex_;
   LruCache<std::string, std::shared_ptr<const Graph>> graphs_ ABSL_GUARDED_BY(mutex_){SIZE_MAX};
   int64_t constant_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // By their serialized form.
+  LruCache<std::string, std::shared_ptr<const Graph>> one_offs_ ABSL_GUARDED_BY(mutex_){1024};
 };
 
 }  // namespace fuseline

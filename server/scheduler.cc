@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 
 namespace fuseline {
@@ -10,11 +11,9 @@ namespace {
 
 constexpr std::string_view kQueueFull = "the queue is full";
 
-int64_t TransferBytes(const Job& job) {
-  int64_t bytes = 0;
-  for (const TensorType& type : job.inputs) bytes += type.bytes();
-  for (const TensorType& type : job.outputs) bytes += type.bytes();
-  return bytes;
+int64_t SizeOf(const Job& job) {
+  const Signature& signature = *job.signature;
+  return std::max<int64_t>({signature.transfer_bytes, signature.largest_value_bytes, 1});
 }
 
 }  // namespace
@@ -23,73 +22,170 @@ bool IsQueueFull(const absl::Status& status) {
   return absl::IsResourceExhausted(status) && status.message().starts_with(kQueueFull);
 }
 
-void Scheduler::Submit(Job job) {
-  Key key = {job.graph->id, job.rows_independent, job.inputs};
-  if (job.rows_independent) {
+Scheduler::Key Scheduler::KeyOf(const Job& job) {
+  Key key = {job.graph->id, job.signature->rows_independent, job.signature->inputs};
+  if (job.signature->rows_independent) {
     for (TensorType& input : std::get<2>(key)) input.shape[0] = kAnySize;
   }
-  const int64_t bytes = TransferBytes(job);
+  return key;
+}
 
-  absl::ReleasableMutexLock lock(mutex_);
-  if (jobs_ >= options_.max_jobs || (jobs_ > 0 && bytes_ + bytes > options_.max_bytes)) {
-    const std::string load = absl::StrCat(jobs_, " requests of ", bytes_, " bytes");
-    lock.Release();
-    job.done(absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", load)));
+Scheduler::Flow& Scheduler::FlowOf(const Job& job) {
+  Flow& flow = flows_[{job.owner, job.priority}];
+  flow.priority = job.priority;
+  return flow;
+}
+
+// A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
+bool Scheduler::HasRoom(const Flow& flow, int64_t bytes) const {
+  const auto fits = [&](const Load& load, int64_t sixteenths) {
+    return load.jobs < options_.max_jobs * sixteenths / 16 &&
+           load.bytes + bytes <= options_.max_bytes * sixteenths / 16;
+  };
+  return total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18));
+}
+
+void Scheduler::Submit(Job job, absl::FunctionRef<void(Job&)> prepare) {
+  const int64_t bytes = job.signature->transfer_bytes;
+  Key key = KeyOf(job);
+  mutex_.lock();
+  Flow& flow = FlowOf(job);
+  if (!HasRoom(flow, bytes)) {
+    mutex_.unlock();
+    job.done(absl::ResourceExhaustedError(absl::StrCat(
+        kQueueFull, ": it holds ", depth(), " requests of ", total_.bytes.load(), " bytes")));
     return;
   }
-  ++jobs_;
-  bytes_ += bytes;
-  job.done = [this, bytes, done = std::move(job.done)](const auto& outcome) mutable {
-    {
-      const absl::MutexLock release(mutex_);
-      --jobs_;
-      bytes_ -= bytes;
+  const auto count = [this, &flow, bytes](int jobs) {
+    for (Load* load : {&total_, &flow.load}) {
+      load->bytes += jobs * bytes;
+      load->jobs += jobs;
     }
+  };
+  count(+1);
+  job.done = [count, done = std::move(job.done)](const auto& outcome) mutable {
+    count(-1);
     done(outcome);
   };
-  queues_[std::move(key)].push_back(std::move(job));
+  if (bytes >= kLargeTensorBytes) {
+    mutex_.unlock();
+    prepare(job);
+    mutex_.lock();
+  }
+  if (flow.queues.empty()) flow.served = std::max(flow.served, served_);
+  flow.queues[std::move(key)].push_back(std::move(job));
+  WakeIdle();
 }
 
-Batch Scheduler::FillBatch(std::deque<Job>& queue, Batch& expired) const {
-  const absl::Time now = now_();
-  Batch batch;
-  int64_t bytes = 0;
-  for (; !queue.empty() && std::ssize(batch) < options_.max_batch_jobs; queue.pop_front()) {
-    Job& job = queue.front();
-    if (job.deadline <= now) {
-      expired.push_back(std::move(job));
+void Scheduler::WakeIdle() {
+  absl::InlinedVector<Consumer*, 8> asleep;
+  for (auto& [consumer, woken] : idle_) {
+    if (!std::exchange(woken, true)) asleep.push_back(consumer);
+  }
+  mutex_.unlock();
+  for (Consumer* consumer : asleep) consumer->Wake();
+}
+
+// Busy devices share work by taking it as fast as they can. Among idle ones it must be given.
+bool Scheduler::SuitsAnotherBetter(const Key& key, const Consumer& consumer) {
+  const Paces* paces = idle_.empty() ? nullptr : paces_.Find(key);
+  if (paces == nullptr || !paces->contains(&consumer)) return false;
+  return std::ranges::any_of(idle_, [&](const auto& other) {
+    const auto pace = paces->find(other.first);
+    return pace != paces->end() && 2 * pace->second.quickest() < paces->at(&consumer).quickest();
+  });
+}
+
+Scheduler::Flow* Scheduler::NextFlow(const Consumer& consumer) {
+  Flow* next = nullptr;
+  for (auto each = flows_.begin(); each != flows_.end();) {
+    Flow& flow = each->second;
+    if (flow.load.jobs == 0) {
+      each = flows_.erase(each);
       continue;
     }
-    bytes += std::max(TransferBytes(job), job.largest_value_bytes);
-    if (!batch.empty() && bytes > options_.max_batch_bytes) break;
-    batch.push_back(std::move(job));
-  }
-  return batch;
-}
-
-std::optional<Batch> Scheduler::Take() {
-  Batch batch;
-  Batch expired;
-  {
-    const absl::MutexLock lock(mutex_);
-    while (batch.empty() && !queues_.empty()) {
-      const auto turn = queues_.begin();
-      batch = FillBatch(turn->second, expired);
-      if (turn->second.empty()) {
-        queues_.erase(turn);
-      } else {
-        queues_.splice(queues_.end(), queues_, turn);
-      }
+    ++each;
+    if (flow.queues.empty() || SuitsAnotherBetter(flow.queues.begin()->first, consumer)) continue;
+    if (next == nullptr ||
+        std::tie(flow.priority, flow.served) < std::tie(next->priority, next->served)) {
+      next = &flow;
     }
   }
-  AnswerExpired(expired, absl::InfiniteFuture());
-  if (batch.empty()) return std::nullopt;
+  return next;
+}
+
+Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& abandoned) {
+  const auto turn = flow.queues.begin();
+  std::deque<Job>& queue = turn->second;
+  Pace pace;
+  if (const Paces* paces = paces_.Find(turn->first); paces && paces->contains(&consumer)) {
+    pace = paces->at(&consumer);
+  }
+  auto most = static_cast<double>(options_.max_batch_bytes);
+  if (options_.max_batch_time < absl::InfiniteDuration()) most = std::min(most, pace.largest());
+
+  Batch batch;
+  batch.reserve(std::min<size_t>(queue.size(), options_.max_batch_jobs));
+  int64_t size = 0;
+  for (; !queue.empty() && std::ssize(batch) < options_.max_batch_jobs; queue.pop_front()) {
+    Job& job = queue.front();
+    if (!batch.empty() && static_cast<double>(size + SizeOf(job)) > most) break;
+    // Under overload the oldest jobs would all end just too late, so they make way for others.
+    const bool backlog = static_cast<double>(std::ssize(queue) * SizeOf(job)) > most - size;
+    const bool hopeless_may_go = backlog && queue.size() > 1;
+    if (abandoned.Claim(job, hopeless_may_go ? 3 * pace.Estimate(INT64_MAX) : absl::Duration())) {
+      continue;
+    }
+    size += SizeOf(job);
+    batch.push_back(std::move(job));
+  }
+  if (!batch.empty()) {
+    served_ = flow.served;
+    flow.served += pace.Estimate(size) + absl::Microseconds(1);
+  }
+  if (queue.empty()) {
+    flow.queues.erase(turn);
+  } else {
+    flow.queues.splice(flow.queues.end(), flow.queues, turn);
+  }
   return batch;
 }
 
-int Scheduler::depth() const {
+std::optional<Batch> Scheduler::Take(Consumer& consumer) {
+  Abandoned abandoned(now_());
+  mutex_.lock();
+  idle_.erase(&consumer);
+  while (Flow* flow = NextFlow(consumer)) {
+    Batch batch = TakeFrom(*flow, consumer, abandoned);
+    if (batch.empty()) continue;
+    WakeIdle();  // They may have left something to this one.
+    return batch;
+  }
+  idle_[&consumer] = false;
+  mutex_.unlock();
+  return std::nullopt;
+}
+
+void Scheduler::Record(const Consumer& consumer, const Batch& batch, absl::Duration time) {
+  const Key key = KeyOf(batch[0]);
+  int64_t size = 0;
+  for (const Job& job : batch) size += SizeOf(job);
   const absl::MutexLock lock(mutex_);
-  return jobs_;
+  if (paces_.Find(key) == nullptr) paces_.Put(key, {});
+  Pace& pace = (*paces_.Find(key))[&consumer];
+  // The flow has paid about the estimate already.
+  FlowOf(batch[0]).served += time - pace.Estimate(size);
+  pace.Record(size, time, options_.max_batch_time);
+}
+
+void Scheduler::Sweep(Abandoned& abandoned) {
+  const absl::MutexLock lock(mutex_);
+  for (auto& [id, flow] : flows_) {
+    for (auto queue = flow.queues.begin(); queue != flow.queues.end();) {
+      std::erase_if(queue->second, [&](Job& job) { return abandoned.Claim(job); });
+      queue = queue->second.empty() ? flow.queues.erase(queue) : std::next(queue);
+    }
+  }
 }
 
 }  // namespace fuseline

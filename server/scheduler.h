@@ -2,9 +2,11 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -12,9 +14,13 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/linked_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "graph/lru_cache.h"
+#include "server/pace.h"
 #include "worker/job.h"
 
 namespace fuseline {
@@ -26,14 +32,18 @@ struct SchedulerOptions {
   // A batch, counting each job by its transfers or its largest value. One job alone may be larger.
   int max_batch_jobs = 256;
   int64_t max_batch_bytes = int64_t{128} << 20;
+  absl::Duration max_batch_time = absl::Milliseconds(5);  // As Pace applies it.
 };
 
 // Tells the RESOURCE_EXHAUSTED of a full queue, which is worth a retry, from a device's.
 bool IsQueueFull(const absl::Status& status);
 
-// There is no delay to tune and no thread. A worker with room takes whatever is waiting, so an idle
-// device starts a lone request at once, and batches form from what arrives while devices are busy.
-// Jobs that can share a launch share a queue, and the queues take turns.
+// There is no delay to tune and no thread. A device with room takes whatever is waiting, so an idle
+// one starts a lone request at once, and batches form from what arrives while devices are busy.
+//
+// The jobs of one owner and priority are a flow. The next batch comes from the flow of the highest
+// priority that has had the least of the devices' time. Within a flow, jobs that can share a launch
+// share a queue, and the queues take turns.
 //
 // Thread-safe, and never blocks. Must outlive every job that it accepts.
 class Scheduler final : public BatchSource {
@@ -42,27 +52,57 @@ class Scheduler final : public BatchSource {
                      std::function<absl::Time()> now = absl::Now)
       : options_(options), now_(std::move(now)) {}
 
-  // A job that there is no room for is answered at once with RESOURCE_EXHAUSTED.
-  void Submit(Job job);
+  // Calls `prepare` on a large job once there is room for it, before any device can take it. A
+  // job that there is no room for is answered at once with RESOURCE_EXHAUSTED.
+  void Submit(Job job, absl::FunctionRef<void(Job&)> prepare = [](Job&) {});
 
-  // A job whose deadline has passed is answered with DEADLINE_EXCEEDED, and never runs.
-  std::optional<Batch> Take() override;
+  // An abandoned job is answered, and never runs.
+  std::optional<Batch> Take(Consumer& consumer) override;
+  void Record(const Consumer& consumer, const Batch& batch, absl::Duration time) override;
+
+  // Offers it every waiting job.
+  void Sweep(Abandoned& abandoned);
 
   // The jobs that are accepted and not yet answered.
-  int depth() const;
+  int depth() const { return total_.jobs; }
 
  private:
   // The graph, whether its rows are independent, and its inputs, without their rows if so.
   using Key = std::tuple<std::string, bool, std::vector<TensorType>>;
+  using Paces = absl::flat_hash_map<const Consumer*, Pace>;
 
-  Batch FillBatch(std::deque<Job>& queue, Batch& expired) const;
+  struct Load {
+    std::atomic<int> jobs = 0;
+    std::atomic<int64_t> bytes = 0;
+  };
+
+  struct Flow {
+    Priority priority;
+    Load load;  // While it has any, the flow stays.
+    absl::Duration served;
+    absl::linked_hash_map<Key, std::deque<Job>> queues;  // Next turn first.
+  };
+
+  static Key KeyOf(const Job& job);
+  Flow& FlowOf(const Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasRoom(const Flow& flow, int64_t bytes) const;
+  Flow* NextFlow(const Consumer& consumer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool SuitsAnotherBetter(const Key& key, const Consumer& consumer)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Batch TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& abandoned)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeIdle() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const SchedulerOptions options_;
   const std::function<absl::Time()> now_;
-  mutable absl::Mutex mutex_;
-  absl::linked_hash_map<Key, std::deque<Job>> queues_ ABSL_GUARDED_BY(mutex_);  // Next turn first.
-  int jobs_ ABSL_GUARDED_BY(mutex_) = 0;
-  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Load total_;
+  absl::Mutex mutex_;
+  absl::linked_hash_map<std::pair<const void*, Priority>, Flow> flows_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration served_
+      ABSL_GUARDED_BY(mutex_);  // What a flow that starts now counts as having had.
+  LruCache<Key, Paces> paces_ ABSL_GUARDED_BY(mutex_){4096};
+  // The consumers that last got nothing, and whether they have been woken since.
+  absl::flat_hash_map<Consumer*, bool> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace fuseline

@@ -1,11 +1,20 @@
 #include "server/server.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <chrono>
 #include <exception>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "grpc/health/v1/health.pb.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -19,29 +28,43 @@
 namespace fuseline {
 namespace {
 
+constexpr std::string_view kUnix = "unix:";
+
+// gRPC would replace another server's socket as it does one that is left over.
+bool IsLiveSocket(std::string_view address) {
+  if (!absl::ConsumePrefix(&address, kUnix)) return false;
+  sockaddr_un name = {.sun_family = AF_UNIX};
+  address.copy(name.sun_path, sizeof name.sun_path - 1);
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const bool live = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
+  close(probe);
+  return live;
+}
+
 std::string WithPort(std::string_view address, int port) {
+  if (address.starts_with(kUnix)) return std::string(address);
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
 absl::Status CannotListen(std::string_view what, std::string_view address) {
   return absl::UnavailableError(absl::StrCat("cannot serve ", what, " on ", address,
-                                             ": the port is in use, or this is no HOST:PORT here"));
+                                             ": it is in use, or no address of this host"));
 }
 
 class RunningServer final : public Server {
  public:
-  explicit RunningServer(std::unique_ptr<Engine> engine)
+  RunningServer(std::unique_ptr<Engine> engine, bool shared_memory)
       : engine_(std::move(engine)),
-        respond_(*engine_->metrics()),
+        respond_(*engine_),
         service_(*engine_, respond_),
-        oip_service_(*engine_, respond_) {}
+        oip_service_(*engine_, respond_, shared_memory) {}
 
   ~RunningServer() override {
     if (grpc_ == nullptr) return;
     // Calls that would never end by themselves, such as health watches, are cancelled after this.
     constexpr auto kGrace = std::chrono::seconds(30);
     grpc_->GetHealthCheckService()->Shutdown();
-    oip_service_.CloseStreams();
+    respond_.CloseStreams();
     grpc_->Shutdown(std::chrono::system_clock::now() + kGrace);
   }
 
@@ -63,16 +86,21 @@ class RunningServer final : public Server {
     grpc::EnableDefaultHealthCheckService(true);
     google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    int port = 0;
+    std::vector<std::string> each = absl::StrSplit(address, ',');
+    std::vector<int> ports(each.size());
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    for (size_t i = 0; i < each.size(); ++i) {
+      if (IsLiveSocket(each[i])) return CannotListen("gRPC", each[i]);
+      builder.AddListeningPort(each[i], grpc::InsecureServerCredentials(), &ports[i]);
+    }
     Configure(builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&oip_service_);
     grpc_ = builder.BuildAndStart();
     if (grpc_ == nullptr) return CannotListen("gRPC", address);
     SetServing(false);
-    address_ = WithPort(address, port);
+    std::ranges::transform(each, ports, each.begin(), WithPort);
+    address_ = absl::StrJoin(each, ",");
     return absl::OkStatus();
   }
 
@@ -104,7 +132,7 @@ class RunningServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Start(options.engine));
-  auto server = std::make_unique<RunningServer>(std::move(engine));
+  auto server = std::make_unique<RunningServer>(std::move(engine), options.shared_memory);
   RETURN_IF_ERROR(server->ServeMetrics(options.metrics));
   RETURN_IF_ERROR(server->ServeGrpc(options.listen));
   RETURN_IF_ERROR(server->LoadModels());

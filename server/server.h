@@ -11,8 +11,10 @@
 namespace fuseline {
 
 struct ServerOptions {
-  std::string listen = "127.0.0.1:8001";  // HOST:PORT. Port 0 takes any free one.
+  // HOST:PORT or unix:PATH, or several with commas between. Port 0 takes any free one.
+  std::string listen = "127.0.0.1:8001";
   std::string metrics = "127.0.0.1:8002";
+  bool shared_memory = false;  // For local clients of the Open Inference Protocol.
   EngineOptions engine;
 };
 
@@ -23,7 +25,7 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
   virtual ~Server() = default;
 
-  // HOST:PORT, with the port that was bound.
+  // As in the options, with the ports that were bound.
   virtual std::string address() const = 0;
   virtual std::string metrics_address() const = 0;
 };

@@ -1,16 +1,24 @@
 #include "server/service.h"
 
+#include <memory>
 #include <utility>
 
-#include "absl/time/time.h"
+#include "server/execute_stream.h"
 
 namespace fuseline {
 
-Service::Reactor* Service::Execute(Context* context, const v1::ExecuteRequest* request,
-                                   v1::ExecuteResponse* response) {
-  return respond_.Later("Execute", context, [&](Done done) {
-    engine_.Execute(*request, absl::FromChrono(context->deadline()), response, std::move(done));
+Service::Reactor* Service::Execute(Context* context, const grpc::ByteBuffer* request,
+                                   grpc::ByteBuffer* response) {
+  return respond_.Later(execute_, context, response, [&](const Patience& patience, Answer answer) {
+    v1::ExecuteRequest parsed;
+    const absl::StatusOr<Payloads> payloads = Payloads::Parse(TakeBytes(request), &parsed);
+    if (!payloads.ok()) return answer(payloads.status());
+    engine_.Execute(parsed, *payloads, patience, std::move(answer));
   });
+}
+
+Stream* Service::ExecuteStream(Context* context) {
+  return respond_.Converse(std::make_shared<fuseline::ExecuteStream>(engine_, *context, execute_));
 }
 
 Service::Reactor* Service::Validate(Context* context, const v1::ExecuteRequest* request,

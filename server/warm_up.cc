@@ -29,26 +29,23 @@ constexpr int64_t kEveryBatchUpTo = 64;
 // Enough for the windows of most image models, which a length of 1 is not.
 constexpr int64_t kRoomyLength = 224;
 
-// A job to plan for. It has no data, and cannot run.
-absl::StatusOr<Job> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length,
-                          int64_t most_zero_bytes = kMostZeroBytes) {
+// A call to plan for. It may lack elements, and cannot run.
+absl::StatusOr<Call> Trial(const std::shared_ptr<Model>& model, int64_t rows, int64_t length,
+                           int64_t most_zero_bytes = kMostZeroBytes) {
   std::vector<DecodedTensor> inputs;
   for (TensorType& type : TypesAt(model->inputs(), rows, length)) {
     std::string zeros(type.bytes() <= most_zero_bytes ? type.bytes() : 0, '\0');
     ASSIGN_OR_RETURN(inputs.emplace_back(),
-                     DecodedTensor::Owning(std::move(type), std::move(zeros), false));
+                     DecodedTensor::Of(std::move(type), absl::Cord(std::move(zeros)), false));
   }
   const std::vector<std::string_view> unnamed(inputs.size());
-  ASSIGN_OR_RETURN(const Call call, Call::From(model, unnamed, std::move(inputs)));
-  Job job = call.ToJob();
-  job.data.clear();
-  return job;
+  return Call::From(model, unnamed, std::move(inputs));
 }
 
-absl::Status Prepare(const absl::StatusOr<Job>& trial, Workers workers) {
+absl::Status Prepare(const absl::StatusOr<Call>& trial, Workers workers) {
   RETURN_IF_ERROR(trial.status());
   for (const std::unique_ptr<Worker>& worker : workers) {
-    RETURN_IF_ERROR(worker->Prepare(trial->graph, trial->inputs));
+    RETURN_IF_ERROR(worker->Prepare(trial->graph, trial->signature->inputs));
   }
   return absl::OkStatus();
 }
@@ -74,10 +71,10 @@ void PrepareLargerSizes(const std::shared_ptr<Model>& model, Workers workers) {
     for (const int64_t rows : batches) {
       planners.Schedule([=] {
         if (rows > *most_rows) return;
-        const absl::StatusOr<Job> trial = Trial(model, rows, length);
+        const absl::StatusOr<Call> trial = Trial(model, rows, length);
         if (!trial.ok()) return;
-        if (trial->largest_value_bytes > kMostValueBytes ||
-            (rows > 8 && !trial->rows_independent) || !Prepare(trial, workers).ok()) {
+        if (trial->signature->largest_value_bytes > kMostValueBytes ||
+            (rows > 8 && !trial->signature->rows_independent) || !Prepare(trial, workers).ok()) {
           *most_rows = rows;
         }
       });
@@ -111,7 +108,7 @@ absl::Status WarmUp(const std::shared_ptr<const Graph>& graph, Workers workers) 
   if (HasFreeAxis(InputPorts(*graph), 1)) return absl::OkStatus();
   const absl::StatusOr<std::shared_ptr<Model>> model = MakeGraphModel(graph);
   if (!model.ok()) return absl::OkStatus();  // It needs a number of rows that was not tried.
-  if (const absl::StatusOr<Job> smallest = Trial(*model, 1, 1); smallest.ok()) {
+  if (const absl::StatusOr<Call> smallest = Trial(*model, 1, 1); smallest.ok()) {
     RETURN_IF_ERROR(Prepare(smallest, workers));
   }
   PrepareLargerSizes(*model, workers);

@@ -38,6 +38,7 @@ struct DeviceInfo {
 struct DeviceCounters {
   std::atomic<int64_t> busy_nanoseconds = 0;
   std::atomic<int64_t> allocated_bytes = 0;
+  std::atomic<int64_t> staging_bytes = 0;
   std::atomic<int64_t> compiles = 0;
   std::atomic<int64_t> program_hits = 0;
   std::atomic<int64_t> disk_hits = 0;

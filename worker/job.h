@@ -2,21 +2,29 @@
 
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <optional>
-#include <string_view>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
 #include "graph/graph.h"
+#include "graph/infer.h"
 
 namespace fuseline {
 
+// From this size on, a tensor is worth a transfer of its own, and is shared instead of copied.
+inline constexpr int64_t kLargeTensorBytes = 64 << 10;
+
+using Elements = absl::InlinedVector<absl::Cord, 2>;  // Of each of some tensors.
+
 struct Outcome {
-  absl::Span<const std::string_view> outputs;  // In staging memory: valid during the callback only.
+  Elements outputs;  // Large ones lie in a device's staging memory, which they keep from reuse.
   int device = 0;
   int batch_size = 0;
   int place_in_batch = 0;
@@ -25,16 +33,26 @@ struct Outcome {
   absl::Duration device_time;
 };
 
+enum class Priority : uint8_t { kHigh, kNormal, kLow };
+
+// For how long someone waits for a job.
+struct Patience {
+  absl::Time deadline = absl::InfiniteFuture();
+  const std::atomic<bool>* cancelled = nullptr;  // If set, it outlives the job.
+
+  // OK, or why the job should not start any more.
+  absl::Status At(absl::Time now) const;
+};
+
 // One validated request.
 struct Job {
   std::shared_ptr<const Graph> graph;
-  std::vector<TensorType> inputs;
-  std::vector<TensorType> outputs;
-  std::vector<std::string_view> data;  // Of each input; the caller's, until `done` is called.
-  bool rows_independent = false;       // As RowsAreIndependent proves.
-  int64_t largest_value_bytes = 0;     // Among those that are not constants.
-  absl::Time deadline = absl::InfiniteFuture();
-  // Called exactly once, usually on a worker's thread, so it must not block.
+  std::shared_ptr<const Signature> signature;
+  Elements inputs;
+  const void* owner = nullptr;  // Its model or graph. Owners get equal shares of the devices' time.
+  Priority priority = Priority::kNormal;
+  Patience patience;
+  // Called exactly once, on any thread.
   absl::AnyInvocable<void(const absl::StatusOr<Outcome>&)> done;
 };
 
@@ -42,21 +60,46 @@ struct Job {
 // are merged along axis 0. Otherwise their inputs have the same types, and they are stacked.
 using Batch = std::vector<Job>;
 
-// Answers the jobs whose deadline has passed and removes them. Tells whether there were any.
-inline bool AnswerExpired(Batch& batch, absl::Time now) {
-  return std::erase_if(batch, [&](Job& job) {
-           if (job.deadline > now) return false;
-           job.done(absl::DeadlineExceededError("the deadline passed in the queue"));
-           return true;
-         }) > 0;
-}
+// Jobs that nobody waits for any more. They are answered when this is destroyed, so declare it
+// before taking a lock.
+class Abandoned {
+ public:
+  explicit Abandoned(absl::Time now) : now_(now) {}
+  Abandoned(const Abandoned&) = delete;
+  Abandoned& operator=(const Abandoned&) = delete;
+  ~Abandoned();
 
+  // Takes the job if it is one, or will be after `margin`, and tells whether it did.
+  bool Claim(Job& job, absl::Duration margin = {});
+
+  // The earliest among the jobs that it left.
+  absl::Time next_deadline() const { return next_deadline_; }
+
+ private:
+  absl::Time now_;
+  absl::Time next_deadline_ = absl::InfiniteFuture();
+  std::vector<std::pair<Job, absl::Status>> claimed_;
+};
+
+// A device, as a BatchSource knows it.
+class Consumer {
+ public:
+  virtual ~Consumer() = default;
+
+  // Tells it that its source may have a batch. Never blocks.
+  virtual void Wake() = 0;
+};
+
+// Consumers call it from their own threads. It never blocks.
 class BatchSource {
  public:
   virtual ~BatchSource() = default;
 
-  // Never blocks. Workers call it from their own threads.
-  virtual std::optional<Batch> Take() = 0;
+  // After giving nothing, it wakes the consumer once there may be something.
+  virtual std::optional<Batch> Take(Consumer& consumer) = 0;
+
+  // Tells how long a batch had the device to itself.
+  virtual void Record(const Consumer& consumer, const Batch& batch, absl::Duration time) = 0;
 };
 
 }  // namespace fuseline

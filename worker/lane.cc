@@ -2,27 +2,28 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "absl/time/clock.h"
 
 namespace fuseline {
 namespace {
 
+// So that all small batches share their memory.
+constexpr int64_t kLeastBytes = 1 << 20;
+
 // With room to spare, so that slowly growing batches do not allocate each time.
 int64_t Roomy(int64_t bytes) {
-  constexpr int64_t kLeast = 1 << 20;
   constexpr int64_t kMostSpare = 1 << 27;
-  return std::max(kLeast, bytes + std::min(bytes / 2, kMostSpare));
+  return std::max(kLeastBytes, bytes + std::min(bytes / 2, kMostSpare));
 }
 
 }  // namespace
 
 PlanKey PlanKeyOf(const Batch& batch) {
-  PlanKey key = {batch[0].graph->id, batch[0].inputs};
-  if (!batch[0].rows_independent) return key;
+  PlanKey key = {batch[0].graph->id, batch[0].signature->inputs};
+  if (!batch[0].signature->rows_independent) return key;
   int64_t rows = 0;
-  for (const Job& job : batch) rows += job.inputs[0].shape[0];
+  for (const Job& job : batch) rows += job.signature->inputs[0].shape[0];
   for (TensorType& input : key.second) input.shape[0] = rows;
   return key;
 }
@@ -31,90 +32,121 @@ void FailBatch(Batch batch, const absl::Status& status) {
   for (Job& job : batch) job.done(status);
 }
 
-Lane::Staging::Staging(const Device& device, const cl::CommandQueue& queue, int64_t bytes)
-    : queue_(queue),
-      bytes_(bytes),
-      buffer_(device.context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes),
-      data_(queue.enqueueMapBuffer(buffer_, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes)) {}
-
-int Lane::Stack() const { return batch_[0].rows_independent ? 1 : static_cast<int>(batch_.size()); }
-
-int64_t Lane::InputBytes() const {
-  int64_t bytes = 0;
-  for (const Region& input : plan_->plan().inputs) bytes = std::max(bytes, input.end());
-  return bytes;
+void Lane::CopyInput(size_t input, Place to) const {
+  for (const Job& job : batch_) {
+    const absl::Cord& bytes = job.inputs[input];
+    const size_t copied = absl::CopyCordToSpan(bytes, {to.first, bytes.size()});
+    to.first += merged() ? static_cast<int64_t>(copied) : to.pitch;
+  }
 }
 
-void Lane::Reserve() {
+void Lane::RunInPlace() {
   const Plan& plan = plan_->plan();
-  if (const int64_t bytes = plan.arena_bytes * Stack(); !arena_ || arena_->bytes() < bytes) {
+  block_ = staging_.Borrow(std::max(kLeastBytes, plan.arena_bytes * stack()));
+  const auto place = [&](const Region& region) {
+    return Place{block_->data() + region.offset, plan.arena_bytes};
+  };
+  for (size_t i = 0; i < plan.inputs.size(); ++i) CopyInput(i, place(plan.inputs[i]));
+  for (const Region& output : plan.outputs) outputs_.push_back(place(output));
+  plan_->Enqueue(queue_, block_->buffer(), stack());
+}
+
+// Those that every job has as one large piece, which the device can fetch from where it lies.
+std::vector<bool> Lane::FindStagedInputs() const {
+  std::vector<bool> staged(batch_[0].inputs.size());
+  for (size_t i = 0; i < staged.size(); ++i) {
+    staged[i] = std::ranges::all_of(batch_, [&](const Job& job) {
+      return std::ssize(job.inputs[i]) >= kLargeTensorBytes && job.inputs[i].TryFlat();
+    });
+  }
+  return staged;
+}
+
+// Each run of the other inputs is gathered at `free`, as it lies in the arena, and goes as one.
+char* Lane::Upload(const std::vector<bool>& staged, char* free) {
+  const Plan& plan = plan_->plan();
+  for (size_t i = 0; i < staged.size();) {
+    size_t offset = plan.inputs[i].offset;
+    if (staged[i]) {
+      for (const Job& job : batch_) {
+        const std::string_view bytes = *job.inputs[i].chunk_begin();
+        queue_.enqueueWriteBuffer(arena_->handle(), CL_FALSE, offset, bytes.size(), bytes.data());
+        offset += merged() ? bytes.size() : plan.arena_bytes;
+      }
+      ++i;
+      continue;
+    }
+    const size_t end = std::find(staged.begin() + i, staged.end(), true) - staged.begin();
+    const size_t bytes = plan.inputs[end - 1].end() - offset;
+    for (; i < end; ++i) {
+      CopyInput(i, {free + (plan.inputs[i].offset - offset), static_cast<int64_t>(bytes)});
+    }
+    if (const size_t rows = stack(); bytes > 0 && rows > 1) {
+      queue_.enqueueWriteBufferRect(arena_->handle(), CL_FALSE, {offset, 0, 0}, {0, 0, 0},
+                                    {bytes, rows, 1}, plan.arena_bytes, 0, bytes, 0, free);
+    } else if (bytes > 0) {
+      queue_.enqueueWriteBuffer(arena_->handle(), CL_FALSE, offset, bytes, free);
+    }
+    free += bytes * stack();
+  }
+  return free;
+}
+
+void Lane::Download(char* free) {
+  const Plan& plan = plan_->plan();
+  done_ = {};
+  for (const Region& output : plan.outputs) {
+    outputs_.push_back({free, output.bytes});
+    const size_t offset = output.offset;
+    const size_t bytes = output.bytes;
+    if (const size_t rows = stack(); bytes > 0 && rows > 1) {
+      queue_.enqueueReadBufferRect(arena_->handle(), CL_FALSE, {offset, 0, 0}, {0, 0, 0},
+                                   {bytes, rows, 1}, plan.arena_bytes, 0, bytes, 0, free, nullptr,
+                                   &done_);
+    } else if (bytes > 0) {
+      queue_.enqueueReadBuffer(arena_->handle(), CL_FALSE, offset, bytes, free, nullptr, &done_);
+    }
+    free += bytes * stack();
+  }
+  if (done_() == nullptr) queue_.enqueueMarkerWithWaitList(nullptr, &done_);
+}
+
+void Lane::RunWithTransfers() {
+  const Plan& plan = plan_->plan();
+  if (const int64_t bytes = plan.arena_bytes * stack(); !arena_ || arena_->bytes() < bytes) {
     arena_.reset();
     arena_ = std::make_unique<DeviceBuffer>(device_, Roomy(bytes));
   }
-  int64_t bytes = InputBytes() * Stack();
-  for (const Region& output : plan.outputs) bytes += output.bytes * Stack();
-  if (!staging_ || staging_->bytes() < bytes) {
-    staging_.reset();
-    staging_ = std::make_unique<Staging>(device_, queue_, Roomy(bytes));
+  const std::vector<bool> staged = FindStagedInputs();
+  int64_t bytes = 0;
+  for (size_t i = 0; i < staged.size(); ++i) {
+    const int64_t previous_end = i == 0 ? 0 : plan.inputs[i - 1].end();
+    if (!staged[i]) bytes += plan.inputs[i].end() - previous_end;
   }
-}
-
-void Lane::Upload() {
-  const Plan& plan = plan_->plan();
-  const size_t bytes = InputBytes();
-  if (bytes == 0) return;
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    char* to = staging_->data() + plan.inputs[i].offset;
-    for (const Job& job : batch_) {
-      std::ranges::copy(job.data[i], to);
-      to += job.rows_independent ? job.data[i].size() : bytes;
-    }
-  }
-  if (const size_t stack = Stack(); stack > 1) {
-    queue_.enqueueWriteBufferRect(arena_->handle(), CL_FALSE, {0, 0, 0}, {0, 0, 0},
-                                  {bytes, stack, 1}, plan.arena_bytes, 0, bytes, 0,
-                                  staging_->data());
-  } else {
-    queue_.enqueueWriteBuffer(arena_->handle(), CL_FALSE, 0, bytes, staging_->data());
-  }
-}
-
-void Lane::Download() {
-  const Plan& plan = plan_->plan();
-  const size_t stack = Stack();
-  char* to = staging_->data() + InputBytes() * stack;
-  done_ = {};
-  for (const Region& output : plan.outputs) {
-    const size_t offset = output.offset;
-    const size_t bytes = output.bytes;
-    if (bytes == 0) continue;
-    if (stack > 1) {
-      queue_.enqueueReadBufferRect(arena_->handle(), CL_FALSE, {offset, 0, 0}, {0, 0, 0},
-                                   {bytes, stack, 1}, plan.arena_bytes, 0, bytes, 0, to, nullptr,
-                                   &done_);
-    } else {
-      queue_.enqueueReadBuffer(arena_->handle(), CL_FALSE, offset, bytes, to, nullptr, &done_);
-    }
-    to += bytes * stack;
-  }
-  if (done_() == nullptr) queue_.enqueueMarkerWithWaitList(nullptr, &done_);
+  for (const Region& output : plan.outputs) bytes += output.bytes;
+  block_ = staging_.Borrow(std::max(kLeastBytes, bytes * stack()));
+  char* const free = Upload(staged, block_->data());
+  plan_->Enqueue(queue_, arena_->handle(), stack());
+  Download(free);
 }
 
 void Lane::Start(Batch batch, std::shared_ptr<LoadedPlan> plan) {
   batch_ = std::move(batch);
   plan_ = std::move(plan);
   started_ = absl::Now();
+  outputs_.clear();
   const absl::Status status = Guarded([&] {
-    Reserve();
-    Upload();
-    plan_->Enqueue(queue_, arena_->handle(), Stack());
-    Download();
+    device_.info.is_gpu ? RunWithTransfers() : RunInPlace();
     queue_.flush();
     return absl::OkStatus();
   });
-  if (status.ok()) return;
+  if (!status.ok()) Fail(status);
+}
+
+void Lane::Fail(const absl::Status& status) {
   clFinish(queue_());  // What was queued must not touch the buffers later.
   arena_.reset();      // A driver may hand out a buffer that it then cannot back.
+  block_.reset();
   plan_.reset();
   FailBatch(std::exchange(batch_, {}), status);
 }
@@ -125,40 +157,33 @@ bool Lane::IsDone() const {
   return state <= CL_COMPLETE;
 }
 
-void Lane::Finish() {
+Lane::Finished Lane::Finish() {
   const absl::Status status = Guarded([&] {
-    done_.wait();
+    device_.info.is_gpu ? done_.wait() : queue_.finish();
     return absl::OkStatus();
   });
-  const int64_t stack = Stack();
-  const char* from = staging_->data() + InputBytes() * stack;
-  const std::shared_ptr<LoadedPlan> plan = std::move(plan_);
-  Batch batch = std::exchange(batch_, {});
   if (!status.ok()) {
-    FailBatch(std::move(batch), status);
-    return;
+    Fail(status);
+    return {};
   }
-
-  // Each view steps over the previous job's part of its output.
-  std::vector<std::string_view> outputs;
-  for (const Region& output : plan->plan().outputs) {
-    outputs.emplace_back(from, 0);
-    from += output.bytes * stack;
-  }
-  Outcome outcome = {.outputs = outputs,
-                     .device = device_.info.index,
-                     .batch_size = static_cast<int>(batch.size()),
-                     .kernels = static_cast<int>(plan->plan().launches.size()),
-                     .started = started_,
-                     .device_time = absl::Now() - started_};
-  for (Job& job : batch) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = {outputs[i].data() + outputs[i].size(),
-                    static_cast<size_t>(job.outputs[i].bytes())};
+  std::vector<Outcome> outcomes(batch_.size(),
+                                {.device = device_.info.index,
+                                 .batch_size = static_cast<int>(batch_.size()),
+                                 .kernels = static_cast<int>(plan_->plan().launches.size()),
+                                 .started = started_,
+                                 .device_time = absl::Now() - started_});
+  for (size_t j = 0; j < batch_.size(); ++j) {
+    outcomes[j].place_in_batch = static_cast<int>(j);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const int64_t bytes = batch_[j].signature->outputs[i].bytes();
+      outcomes[j].outputs.push_back(
+          CordOf(block_, {outputs_[i].first, static_cast<size_t>(bytes)}));
+      outputs_[i].first += merged() ? bytes : outputs_[i].pitch;
     }
-    job.done(outcome);
-    ++outcome.place_in_batch;
   }
+  block_.reset();
+  plan_.reset();
+  return {std::exchange(batch_, {}), std::move(outcomes)};
 }
 
 }  // namespace fuseline

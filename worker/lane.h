@@ -4,14 +4,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "worker/device.h"
 #include "worker/job.h"
 #include "worker/loaded_plan.h"
 #include "worker/plan_cache.h"
+#include "worker/staging.h"
 
 namespace fuseline {
 
@@ -20,56 +21,57 @@ PlanKey PlanKeyOf(const Batch& batch);
 
 void FailBatch(Batch batch, const absl::Status& status);
 
-// Each lane has its own queue, arena and pinned staging, so that one lane's transfers overlap
-// another's kernels. Both buffers only grow, so a steady load allocates nothing. Not thread-safe.
+// On a GPU each lane has its own queue and arena, so that one lane's transfers overlap another's
+// kernels. On a CPU a block of staging is the arena, and nothing is transferred. Not thread-safe.
 class Lane {
  public:
-  explicit Lane(Device& device) : device_(device), queue_(device.NewQueue()) {}
+  struct Finished {
+    Batch batch;
+    std::vector<Outcome> outcomes;  // For each job.
+  };
+
+  Lane(Device& device, Staging& staging)
+      : device_(device), staging_(staging), queue_(device.NewQueue()) {}
 
   bool busy() const { return !batch_.empty(); }
 
   // Does not wait for the device. On failure the jobs are answered, and the lane stays free.
   void Start(Batch batch, std::shared_ptr<LoadedPlan> plan);
 
-  // Whether Finish would return at once.
+  // Whether Finish would return at once. Only on a GPU.
   bool IsDone() const;
 
-  // Waits for the batch and answers its jobs.
-  void Finish();
+  // Waits for the batch. If that failed, it answers the jobs and returns none.
+  Finished Finish();
 
  private:
-  // Host memory that the device's copy engines reach directly, at ten times the usual speed.
-  class Staging {
-   public:
-    Staging(const Device& device, const cl::CommandQueue& queue, int64_t bytes);
-    Staging(const Staging&) = delete;
-    Staging& operator=(const Staging&) = delete;
-    ~Staging() { clEnqueueUnmapMemObject(queue_(), buffer_(), data_, 0, nullptr, nullptr); }
-
-    char* data() const { return static_cast<char*>(data_); }
-    int64_t bytes() const { return bytes_; }
-
-   private:
-    cl::CommandQueue queue_;
-    int64_t bytes_;
-    cl::Buffer buffer_;
-    void* data_;
+  // Where a tensor lies in the block: for the first request of a stack, and how far on for the
+  // next.
+  struct Place {
+    char* first;
+    int64_t pitch;
   };
 
-  int Stack() const;
-  int64_t InputBytes() const;
-  void Reserve();
-  void Upload();
-  void Download();
+  bool merged() const { return batch_[0].signature->rows_independent; }
+  int stack() const { return merged() ? 1 : static_cast<int>(batch_.size()); }
+
+  void CopyInput(size_t input, Place to) const;
+  void RunInPlace();
+  void RunWithTransfers();
+  std::vector<bool> FindStagedInputs() const;
+  char* Upload(const std::vector<bool>& staged, char* free);
+  void Download(char* free);
+  void Fail(const absl::Status& status);
 
   Device& device_;
+  Staging& staging_;
   cl::CommandQueue queue_;
-  std::unique_ptr<DeviceBuffer> arena_;
-  // First each request's inputs, as they lie in the arena; then each output, for all jobs in turn.
-  std::unique_ptr<Staging> staging_;
+  std::unique_ptr<DeviceBuffer> arena_;  // It only grows.
 
   Batch batch_;
   std::shared_ptr<LoadedPlan> plan_;
+  Staging::Loan block_;
+  std::vector<Place> outputs_;
   cl::Event done_;
   absl::Time started_;
 };

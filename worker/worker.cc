@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,20 +23,23 @@ absl::Status RunProbe(Device& device, const std::filesystem::path& kernel_cache)
   const Probe probe = MakeMatrixProbe();
   PlanCache plans(device, kernel_cache);
   ASSIGN_OR_RETURN(std::shared_ptr<LoadedPlan> plan, plans.Load(probe.graph, {}));
+  ASSIGN_OR_RETURN(auto signature, InferSignature(*probe.graph, {}));
   absl::Status verdict;
   Batch batch(1);
-  batch[0] = {.graph = probe.graph, .outputs = {probe.expected.type}};
-  batch[0].done = [&](const absl::StatusOr<Outcome>& outcome) {
-    verdict = outcome.status();
-    if (outcome.ok() && outcome->outputs[0] != probe.expected.data) {
-      verdict = absl::InternalError("its product was wrong");
-    }
-  };
-  Lane lane(device);
+  batch[0] = {.graph = probe.graph, .signature = std::move(signature)};
+  batch[0].done = [&](const absl::StatusOr<Outcome>& failure) { verdict = failure.status(); };
+  const auto staging = std::make_shared<Staging>(device);
+  Lane lane(device, *staging);
   lane.Start(std::move(batch), std::move(plan));
-  if (lane.busy()) lane.Finish();
+  const Lane::Finished finished = lane.busy() ? lane.Finish() : Lane::Finished();
+  if (verdict.ok() && finished.outcomes[0].outputs[0] != probe.expected.data) {
+    verdict = absl::InternalError("its product was wrong");
+  }
+  staging->Trim();
   return verdict;
 }
+
+int Cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
 
 class DeviceWorker final : public Worker {
  public:
@@ -43,9 +47,9 @@ class DeviceWorker final : public Worker {
       : device_(std::move(device)),
         source_(source),
         plans_(*device_, options.kernel_cache),
-        compilers_(std::max(4, static_cast<int>(std::thread::hardware_concurrency()))) {
+        compilers_(std::max(4, Cores())) {
     // A CPU has no copy engines for a second lane to keep busy.
-    for (int i = 0; i < (info().is_gpu ? 2 : 1); ++i) lanes_.emplace_back(*device_);
+    for (int i = 0; i < (info().is_gpu ? 2 : 1); ++i) lanes_.emplace_back(*device_, *staging_);
     thread_ = std::jthread([this] { Run(); });
   }
 
@@ -62,6 +66,35 @@ class DeviceWorker final : public Worker {
     woken_ = true;
   }
 
+  absl::StatusOr<absl::Cord> Stage(int64_t bytes,
+                                   absl::FunctionRef<absl::Status(char*)> fill) override {
+    return Guarded([&]() -> absl::StatusOr<absl::Cord> {
+      const Staging::Loan block = staging_->Borrow(bytes);
+      RETURN_IF_ERROR(fill(block->data()));
+      return CordOf(block, {block->data(), static_cast<size_t>(bytes)});
+    });
+  }
+
+  // On a CPU, the one copy is into the arena. An input that fails here still goes the slower way.
+  void Stage(Job& job) override {
+    for (absl::Cord& input : job.inputs) {
+      const int64_t bytes = std::ssize(input);
+      if (!info().is_gpu || bytes < kLargeTensorBytes || staging_->Holds(input)) continue;
+      input = Stage(bytes, [&](char* to) {
+                std::ignore = absl::CopyCordToSpan(input, {to, input.size()});
+                return absl::OkStatus();
+              }).value_or(input);
+    }
+  }
+
+  void Sweep(Abandoned& abandoned) override {
+    const absl::MutexLock lock(mutex_);
+    for (auto& [key, waiting] : parked_) {
+      for (Ready& each : waiting) each.Offer(abandoned);
+    }
+    for (Ready& each : ready_) each.Offer(abandoned);
+  }
+
   absl::Status Prepare(const std::shared_ptr<const Graph>& graph,
                        const std::vector<TensorType>& inputs) override {
     return plans_.Load(graph, inputs).status();
@@ -73,6 +106,11 @@ class DeviceWorker final : public Worker {
   struct Ready {
     Batch batch;
     std::shared_ptr<LoadedPlan> plan;
+    bool whole = true;  // Otherwise the plan that it waited for is for other rows.
+
+    void Offer(Abandoned& abandoned) {
+      if (std::erase_if(batch, [&](Job& job) { return abandoned.Claim(job); }) > 0) whole = false;
+    }
   };
 
   void Run() {
@@ -94,8 +132,15 @@ class DeviceWorker final : public Worker {
 
   // Returns false once there will be no more work.
   bool Sleep() {
-    const absl::MutexLock lock(mutex_, absl::Condition(this, &DeviceWorker::HasNews));
-    return woken_ || !ready_.empty();
+    constexpr absl::Duration kIdle = absl::Seconds(30);
+    const absl::Condition news(this, &DeviceWorker::HasNews);
+    while (!mutex_.LockWhenWithTimeout(news, kIdle)) {
+      mutex_.unlock();
+      staging_->Trim();
+    }
+    const bool more = woken_ || !ready_.empty();
+    mutex_.unlock();
+    return more;
   }
 
   void StartBatches() {
@@ -112,8 +157,35 @@ class DeviceWorker final : public Worker {
   // leaves this thread free to fill the other lane. On a CPU, polling would take a kernel's core.
   void FinishBatches() {
     for (Lane& lane : lanes_) {
-      if (lane.busy() && (lanes_.size() == 1 || lane.IsDone())) lane.Finish();
+      if (lane.busy() && (lanes_.size() == 1 || lane.IsDone())) Conclude(lane.Finish());
     }
+  }
+
+  void Conclude(Lane::Finished finished) {
+    auto& [batch, outcomes] = finished;
+    if (batch.empty()) return;
+    const absl::Time now = absl::Now();
+    const absl::Time began = std::max(outcomes[0].started, std::exchange(last_finish_, now));
+    source_.Record(*this, batch, now - began);
+    // Sending an answer takes longer than starting a small batch, but so does waking a thread.
+    if (batch.size() == 1 && batch[0].signature->transfer_bytes < kLargeTensorBytes && IsIdle()) {
+      batch[0].done(std::move(outcomes[0]));
+      return;
+    }
+    constexpr size_t kAnswersPerTask = 32;
+    const auto shared = std::make_shared<Lane::Finished>(std::move(finished));
+    for (size_t first = 0; first < shared->batch.size(); first += kAnswersPerTask) {
+      answerers_.Schedule([shared, first] {
+        for (size_t j = first; j < std::min(first + kAnswersPerTask, shared->batch.size()); ++j) {
+          std::exchange(shared->batch[j], {}).done(std::move(shared->outcomes[j]));
+        }
+      });
+    }
+  }
+
+  bool IsIdle() {
+    const absl::MutexLock lock(mutex_);
+    return !HasNews() && std::ranges::none_of(lanes_, &Lane::busy);
   }
 
   std::optional<Ready> NextReady() {
@@ -128,11 +200,13 @@ class DeviceWorker final : public Worker {
   // One that was parked, or else a new one, which has no plan yet.
   std::optional<Ready> NextBatch() {
     while (std::optional<Ready> parked = PopReady()) {
-      if (AnswerExpired(parked->batch, absl::Now())) parked->plan = nullptr;  // For other rows.
+      Abandoned abandoned(absl::Now());
+      parked->Offer(abandoned);
+      if (!std::exchange(parked->whole, true)) parked->plan = nullptr;
       if (!parked->batch.empty()) return parked;
     }
     if (const absl::MutexLock lock(mutex_); !std::exchange(woken_, false)) return std::nullopt;
-    std::optional<Batch> batch = source_.Take();
+    std::optional<Batch> batch = source_.Take(*this);
     if (!batch) return std::nullopt;
     Wake();  // The source may have more.
     return Ready{*std::move(batch)};
@@ -150,7 +224,7 @@ class DeviceWorker final : public Worker {
   void Park(Batch batch) {
     PlanKey key = PlanKeyOf(batch);
     const absl::MutexLock lock(mutex_);
-    std::vector<Batch>& waiting = parked_[key];
+    std::vector<Ready>& waiting = parked_[key];
     if (waiting.empty()) {
       planners_.Schedule([this, key = std::move(key), graph = batch[0].graph] {
         const auto plan = plans_.Load(graph, key.second, IfCold::kFail);
@@ -161,31 +235,35 @@ class DeviceWorker final : public Worker {
         }
       });
     }
-    waiting.push_back(std::move(batch));
+    waiting.push_back({std::move(batch)});
   }
 
   void Unpark(const PlanKey& key, const absl::StatusOr<std::shared_ptr<LoadedPlan>>& plan) {
     absl::ReleasableMutexLock lock(mutex_);
-    std::vector<Batch> batches = std::move(parked_.extract(key).mapped());
+    std::vector<Ready> waiting = std::move(parked_.extract(key).mapped());
     if (plan.ok()) {
-      for (Batch& batch : batches) ready_.push_back({std::move(batch), *plan});
+      for (Ready& each : waiting) ready_.push_back({std::move(each.batch), *plan, each.whole});
       return;
     }
     lock.Release();
-    for (Batch& batch : batches) FailBatch(std::move(batch), plan.status());
+    for (Ready& each : waiting) FailBatch(std::move(each.batch), plan.status());
   }
 
   std::unique_ptr<Device> device_;
   BatchSource& source_;
   PlanCache plans_;
-  std::deque<Lane> lanes_;  // The worker's thread alone uses them.
+  std::shared_ptr<Staging> staging_ = std::make_shared<Staging>(*device_);
+  // The worker's thread alone uses these.
+  std::deque<Lane> lanes_;
+  absl::Time last_finish_;
 
   absl::Mutex mutex_;
-  bool woken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool woken_ ABSL_GUARDED_BY(mutex_) = true;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::flat_hash_map<PlanKey, std::vector<Batch>> parked_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<PlanKey, std::vector<Ready>> parked_ ABSL_GUARDED_BY(mutex_);
   std::deque<Ready> ready_ ABSL_GUARDED_BY(mutex_);
 
+  TaskPool answerers_{std::clamp(Cores() / 2, 1, 8)};
   TaskPool compilers_;
   TaskPool planners_{2};
   std::jthread thread_;  // Last, so that it ends before anything that it uses.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "graph/graph.h"
 #include "worker/device_info.h"
@@ -14,15 +15,20 @@ namespace fuseline {
 
 // Thread-safe. A batch whose plan is not loaded yet waits aside while other threads compile it, and
 // the device goes on with other batches. The destructor answers every job that the worker took.
-class Worker {
+class Worker : public Consumer {
  public:
-  virtual ~Worker() = default;
-
   virtual const DeviceInfo& info() const = 0;
   virtual const DeviceCounters& counters() const = 0;
 
-  // Tells the worker that its source may have a batch. An idle worker sleeps until then.
-  virtual void Wake() = 0;
+  // Has `fill` write this many bytes, on the caller's thread, into memory that the device fetches
+  // an input from with no further copy.
+  virtual absl::StatusOr<absl::Cord> Stage(int64_t bytes,
+                                           absl::FunctionRef<absl::Status(char*)> fill) = 0;
+  // Moves a job's large inputs there, where that spares the worker's own thread the copy.
+  virtual void Stage(Job& job) = 0;
+
+  // Offers it every job that waits for a plan.
+  virtual void Sweep(Abandoned& abandoned) = 0;
 
   // Loads the plan for these inputs ahead of any request. Blocks the caller, but not the device.
   virtual absl::Status Prepare(const std::shared_ptr<const Graph>& graph,

@@ -106,7 +106,7 @@ class OnnxModel final : public Model {
   absl::Span<const Port> outputs() const override { return outputs_; }
 
   absl::StatusOr<std::shared_ptr<const Specialization>> Specialize(
-      absl::Span<const TensorType> inputs, absl::Span<const std::string_view> data) override {
+      absl::Span<const TensorType> inputs, absl::Span<const absl::Cord> data) override {
     {
       const absl::MutexLock lock(mutex_);
       if (const auto* known = traces_.Find(KeyOf(inputs, data))) return *known;
@@ -131,23 +131,22 @@ class OnnxModel final : public Model {
     }
   }
 
-  std::string KeyOf(absl::Span<const TensorType> inputs,
-                    absl::Span<const std::string_view> data) const
+  std::string KeyOf(absl::Span<const TensorType> inputs, absl::Span<const absl::Cord> data) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     std::string key = id_;
     for (const TensorType& input : inputs) key += ShapeToString(input.shape);
     for (const int i : deciding_inputs_)
-      absl::StrAppend(&key, i, "=", std::cmp_less(i, data.size()) ? data[i] : "");
+      absl::StrAppend(&key, i, "=", std::cmp_less(i, data.size()) ? std::string(data[i]) : "");
     return key;
   }
 
   std::shared_ptr<const Specialization> TraceFor(absl::Span<const TensorType> inputs,
-                                                 absl::Span<const std::string_view> data) {
+                                                 absl::Span<const absl::Cord> data) {
     onnx_import::Trace trace(precision_);
     onnx_import::Scope scope;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       trace.SetName(inputs_[i].name);
-      scope[inputs_[i].name] = trace.AddInput(inputs[i], i < data.size() ? data[i] : "");
+      scope[inputs_[i].name] = trace.AddInput(inputs[i], i < data.size() ? data[i] : absl::Cord());
     }
     for (const auto& [name, constant] : constants_) {
       trace.SetName(name);

@@ -64,10 +64,10 @@ Var Trace::Append(decltype(Value::source) source, Facts facts) {
   return {this, static_cast<ValueId>(values_.size()) - 1};
 }
 
-Var Trace::AddInput(const TensorType& type, std::string_view data) {
+Var Trace::AddInput(const TensorType& type, absl::Cord data) {
   const Var input = Append(Input{type}, {type});
   inputs_.push_back(input.id);
-  input_data_.push_back(data);
+  input_data_.push_back(std::move(data));
   return input;
 }
 
@@ -157,7 +157,7 @@ std::vector<double> Trace::Evaluate(ValueId id) {
            " decides a shape, so it needs its elements");
   }
   deciding_inputs_.insert(input);
-  return ToNumbers(type, input_data_[input]);
+  return ToNumbers(type, input_data_[input].Flatten());
 }
 
 const std::vector<double>& Trace::Known(Var value) {
@@ -212,6 +212,10 @@ Specialization Trace::Finish(std::string id, absl::Span<const Var> outputs) && {
   }
   renumber(graph.inputs);
   renumber(graph.outputs);
+  std::vector<TensorType> inputs;
+  for (const ValueId input : graph.inputs)
+    inputs.push_back(std::get<Input>(graph.values[input].source).declared);
+  result.signature = InferSignature(graph, std::move(inputs)).value_or(nullptr);
   result.graph = std::make_shared<Graph>(std::move(graph));
   return result;
 }

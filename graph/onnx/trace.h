@@ -69,8 +69,8 @@ class Trace {
   // Values added from now on get this name, for messages and for `explain`.
   void SetName(std::string_view name) { name_ = name; }
 
-  // `data` must outlive the trace, and may be empty.
-  Var AddInput(const TensorType& type, std::string_view data);
+  // `data` may be empty.
+  Var AddInput(const TensorType& type, absl::Cord data);
   Var AddConstant(Constant constant);
   Var AddConstant(Tensor tensor);  // One that the trace made, and so is known by its content.
 
@@ -114,7 +114,7 @@ class Trace {
   std::deque<Value> values_;  // Deques, so that references to these last.
   std::deque<Facts> facts_;
   std::vector<ValueId> inputs_;
-  std::vector<std::string_view> input_data_;
+  std::vector<absl::Cord> input_data_;
   std::vector<std::pair<Var, std::string>> checks_;
   std::map<ValueId, std::vector<double>> known_;
   std::set<int> deciding_inputs_;

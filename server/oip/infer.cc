@@ -1,7 +1,7 @@
 #include "server/oip/infer.h"
 
 #include <algorithm>
-#include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "graph/failure.h"
+#include "graph/limits.h"
 #include "server/oip/tensors.h"
 
 namespace fuseline::oip {
@@ -16,107 +17,197 @@ namespace {
 
 using inference::ModelInferRequest;
 using inference::ModelInferResponse;
-using Parameters = google::protobuf::Map<std::string, inference::InferParameter>;
 
 // Keys that the protocol gives no meaning are the model's, and no model here reads any.
 absl::Status CheckParameters(const Parameters& parameters) {
   for (const auto& [key, value] : parameters) {
     if (key == "classification" || key.starts_with("sequence_") ||
-        key.starts_with("shared_memory_") ||
         (key.starts_with("triton_") && key != "triton_enable_empty_final_response")) {
       return absl::UnimplementedError(
           absl::StrCat("the parameter ", Quote(key), " is not supported"));
     }
-    if ((key == "priority" || key == "timeout") && !value.has_uint64_param() &&
-        (!value.has_int64_param() || value.int64_param() < 0)) {
-      return Invalid(Reason::kBadInput, "the parameter ", key, " must be an integer from 0 up");
-    }
   }
   return absl::OkStatus();
 }
 
-absl::Duration QueueTimeout(const Parameters& parameters) {
-  const auto found = parameters.find("timeout");
-  if (found == parameters.end()) return absl::InfiniteDuration();
-  const double microseconds = static_cast<double>(found->second.uint64_param()) +
-                              static_cast<double>(found->second.int64_param());
-  return microseconds > 0 ? absl::Microseconds(microseconds) : absl::InfiniteDuration();
+// An output to return, by its place among the model's.
+struct Wanted {
+  size_t index;
+  std::optional<Place> place;
+};
+
+// The input whose memory an output may take, if any.
+std::optional<size_t> OverwrittenInput(const Graph& graph, size_t output) {
+  const Node* node = graph.values[graph.outputs[output]].node();
+  const auto* op = node == nullptr ? nullptr : std::get_if<Elementwise>(&node->op);
+  if (op == nullptr || !op->in_place) return std::nullopt;
+  const auto input = std::ranges::find(graph.inputs, node->operands[*op->in_place]);
+  if (input == graph.inputs.end()) return std::nullopt;
+  return input - graph.inputs.begin();
 }
 
-// Sets `chosen` to the places, among the model's outputs, of those to return.
-absl::Status ChooseOutputs(const ModelInferRequest& request, absl::Span<const Port> ports,
-                           std::vector<size_t>& chosen) {
-  if (request.outputs().empty()) {
-    chosen.resize(ports.size());
-    std::iota(chosen.begin(), chosen.end(), 0);
-  }
-  for (const auto& output : request.outputs()) {
-    RETURN_IF_ERROR(CheckParameters(output.parameters()));
-    const size_t place = std::ranges::find(ports, output.name(), &Port::name) - ports.begin();
-    if (place == ports.size()) {
-      return Invalid(Reason::kOutputMismatch, "no output is named ", Quote(output.name()));
-    }
-    if (std::ranges::count(chosen, place) > 0) {
-      return Invalid(Reason::kOutputMismatch, "output ", Quote(output.name()), " is given twice");
-    }
-    chosen.push_back(place);
-  }
-  return absl::OkStatus();
-}
+class Decoder {
+ public:
+  Decoder(Engine& engine, const ModelInferRequest& request, const Payloads& payloads,
+          const Regions* regions, std::shared_ptr<Model> model)
+      : engine_(engine),
+        request_(request),
+        payloads_(payloads),
+        regions_(regions),
+        model_(std::move(model)) {}
 
-absl::StatusOr<Call> Decode(const ModelInferRequest& request, const std::shared_ptr<Model>& model,
-                            std::vector<size_t>& chosen) {
-  RETURN_IF_ERROR(CheckParameters(request.parameters()));
-  for (const auto& input : request.inputs()) RETURN_IF_ERROR(CheckParameters(input.parameters()));
-  RETURN_IF_ERROR(ChooseOutputs(request, model->outputs(), chosen));
-  const auto& raw = request.raw_input_contents();
-  if (!raw.empty() && raw.size() != request.inputs_size()) {
-    return Invalid(Reason::kBadTensor, "the request has ", request.inputs_size(), " inputs, but ",
-                   raw.size(), " raw_input_contents");
+  absl::StatusOr<Call> Decode(Urgency& urgency, std::vector<Wanted>& wanted) {
+    RETURN_IF_ERROR(DecodeUrgency(urgency));
+    RETURN_IF_ERROR(ChooseOutputs(wanted));
+    RETURN_IF_ERROR(CountRawInputs());
+    std::vector<std::string_view> names;
+    std::vector<DecodedTensor> inputs;
+    for (const auto& input : request_.inputs()) {
+      names.push_back(input.name());
+      ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input),
+                       _.SetPrepend() << "input " << Quote(input.name()) << ": ");
+    }
+    ASSIGN_OR_RETURN(Call call, Call::From(model_, names, std::move(inputs)));
+    for (Wanted& output : wanted) RETURN_IF_ERROR(Settle(call, output));
+    return call;
   }
-  std::vector<std::string_view> names;
-  std::vector<DecodedTensor> inputs;
-  for (int i = 0; i < request.inputs_size(); ++i) {
-    const auto& input = request.inputs(i);
-    names.push_back(input.name());
-    ASSIGN_OR_RETURN(inputs.emplace_back(),
-                     DecodeInput(input, raw.empty() ? nullptr : &raw[i], model->inputs()),
-                     _.SetPrepend() << "input " << Quote(input.name()) << ": ");
+
+ private:
+  absl::Status DecodeUrgency(Urgency& urgency) const {
+    RETURN_IF_ERROR(CheckParameters(request_.parameters()));
+    ASSIGN_OR_RETURN(const int64_t level, CountIn(request_.parameters(), "priority"));
+    if (level == 1 || level == 3) urgency.priority = level == 1 ? Priority::kHigh : Priority::kLow;
+    ASSIGN_OR_RETURN(const int64_t timeout, CountIn(request_.parameters(), "timeout"));
+    absl::Time& deadline = urgency.patience.deadline;
+    if (timeout > 0) deadline = std::min(deadline, absl::Now() + absl::Microseconds(timeout));
+    return absl::OkStatus();
   }
-  return Call::From(model, names, std::move(inputs));
+
+  absl::StatusOr<std::optional<Place>> PlaceIn(const Parameters& parameters) const {
+    RETURN_IF_ERROR(CheckParameters(parameters));
+    if (!NamesSharedMemory(parameters)) return std::nullopt;
+    if (regions_ == nullptr) return NoSharedMemory();
+    return regions_->Find(parameters);
+  }
+
+  absl::Status ChooseOutputs(std::vector<Wanted>& wanted) const {
+    const absl::Span<const Port> ports = model_->outputs();
+    for (size_t i = 0; request_.outputs().empty() && i < ports.size(); ++i) wanted.push_back({i});
+    for (const auto& output : request_.outputs()) {
+      const size_t index = std::ranges::find(ports, output.name(), &Port::name) - ports.begin();
+      if (index == ports.size()) {
+        return Invalid(Reason::kOutputMismatch, "no output is named ", Quote(output.name()));
+      }
+      if (std::ranges::count(wanted, index, &Wanted::index) > 0) {
+        return Invalid(Reason::kOutputMismatch, "output ", Quote(output.name()), " is given twice");
+      }
+      ASSIGN_OR_RETURN(wanted.emplace_back(index).place, PlaceIn(output.parameters()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CountRawInputs() const {
+    const int raw = request_.raw_input_contents_size();
+    const int64_t sent = std::ranges::count_if(request_.inputs(), [](const auto& input) {
+      return !NamesSharedMemory(input.parameters());
+    });
+    if (raw == 0 || raw == sent) return absl::OkStatus();
+    return Invalid(Reason::kBadTensor, "the request has ", sent, " inputs, but ", raw,
+                   " raw_input_contents");
+  }
+
+  absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input) {
+    ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceIn(input.parameters()));
+    ASSIGN_OR_RETURN(TensorType type, DecodeType(input, model_->inputs()));
+    if (!place && request_.raw_input_contents().empty()) {
+      ASSIGN_OR_RETURN(std::string packed, Pack(input.contents(), type));
+      return DecodedTensor::Of(std::move(type), absl::Cord(std::move(packed)));
+    }
+    if (input.contents().ByteSizeLong() > 0) {
+      return Invalid(Reason::kBadTensor, "has contents, but ",
+                     place ? "is in shared memory" : "the request has raw_input_contents");
+    }
+    if (!place) {
+      return DecodedTensor::Of(std::move(type), payloads_.Of(request_.raw_input_contents(raw_++)));
+    }
+    RETURN_IF_ERROR(CheckByteSize(type, place->bytes));
+    if (place->bytes > kMaxMessageBytes) {
+      return Invalid(Reason::kTooLarge, "the limit is ", kMaxMessageBytes, " bytes");
+    }
+    shared_inputs_.emplace_back(input.name(), *place);
+    ASSIGN_OR_RETURN(absl::Cord data,
+                     engine_.Stage(place->bytes, [&](char* to) { return place->Read(to); }));
+    return DecodedTensor::Of(std::move(type), std::move(data));
+  }
+
+  absl::Status Settle(const Call& call, Wanted& output) const {
+    if (const auto input = OverwrittenInput(*call.graph, output.index); input && !output.place) {
+      for (const auto& [name, place] : shared_inputs_) {
+        if (name == model_->inputs()[*input].name) output.place = place;
+      }
+    }
+    const int64_t bytes = call.output_type(output.index).bytes();
+    if (!output.place || std::exchange(output.place->bytes, bytes) >= bytes)
+      return absl::OkStatus();
+    return Invalid(Reason::kOutputMismatch, "output ", Quote(call.output_name(output.index)),
+                   " needs ", bytes, " bytes, more than its shared memory has");
+  }
+
+  Engine& engine_;
+  const ModelInferRequest& request_;
+  const Payloads& payloads_;
+  const Regions* regions_;
+  std::shared_ptr<Model> model_;
+  int raw_ = 0;
+  std::vector<std::pair<std::string_view, Place>> shared_inputs_;
+};
+
+absl::StatusOr<absl::Cord> Reply(ModelInferResponse& head, absl::Span<const Wanted> wanted,
+                                 const Call& call, const Outcome& outcome) {
+  for (const auto& [index, place] : wanted) {
+    auto* output = head.add_outputs();
+    Describe(call.output_name(index), call.output_type(index), output);
+    if (!place) continue;
+    RETURN_IF_ERROR(place->Write(outcome.outputs[index]));
+    place->Describe(*output->mutable_parameters());
+  }
+  absl::Cord reply = head.SerializeAsCord();
+  for (const auto& [index, place] : wanted) {
+    AppendField(ModelInferResponse::kRawOutputContentsFieldNumber,
+                place ? absl::Cord() : outcome.outputs[index], reply);
+  }
+  return reply;
 }
 
 }  // namespace
 
-void Infer(Engine& engine, const ModelInferRequest& request, absl::Time deadline,
-           ModelInferResponse* response, Done done) {
-  response->set_id(request.id());
-  response->set_model_name(request.model_name());
+void Infer(Engine& engine, const ModelInferRequest& request, const Payloads& payloads,
+           Patience patience, const Regions* regions, Answer answer) {
   absl::StatusOr<std::shared_ptr<ServedModel>> served =
       engine.models().Find(request.model_name(), request.model_version());
-  if (!served.ok()) {
-    done(served.status());
-    return;
-  }
-  response->set_model_version((*served)->version);
+  if (!served.ok()) return answer(served.status());
+  ModelInferResponse head;
+  head.set_id(request.id());
+  head.set_model_name(request.model_name());
+  head.set_model_version((*served)->version);
 
-  const absl::Time patience = absl::Now() + QueueTimeout(request.parameters());
-  std::vector<size_t> chosen;
-  absl::StatusOr<Call> call = Decode(request, (*served)->model, chosen);
+  Urgency urgency = {.patience = patience};
+  std::vector<Wanted> wanted;
+  absl::StatusOr<Call> call =
+      Decoder(engine, request, payloads, regions, (*served)->model).Decode(urgency, wanted);
+  const bool impatient = urgency.patience.deadline < patience.deadline;
   engine.Run(
-      *std::move(served), std::move(call), std::min(deadline, patience),
-      [response, chosen = std::move(chosen)](const Call& answered, const Outcome& outcome,
-                                             absl::Time /*queued*/) {
-        for (const size_t i : chosen) {
-          Describe(answered.output_name(i), answered.output_type(i), response->add_outputs());
-          response->add_raw_output_contents(outcome.outputs[i]);
-        }
+      *std::move(served), std::move(call), urgency,
+      [head = std::move(head), wanted = std::move(wanted)](
+          const Call& answered, const Outcome& outcome, absl::Time /*queued*/) mutable {
+        return Reply(head, wanted, answered, outcome);
       },
-      [impatient = patience < deadline, done = std::move(done)](absl::Status status) mutable {
+      [impatient, answer = std::move(answer)](absl::StatusOr<absl::Cord> reply) mutable {
+        const absl::Status& status = reply.status();
         if (IsQueueFull(status) || (impatient && absl::IsDeadlineExceeded(status))) {
-          status = absl::UnavailableError(status.message());
+          reply = absl::UnavailableError(status.message());
         }
-        done(std::move(status));
+        answer(std::move(reply));
       });
 }
 

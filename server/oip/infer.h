@@ -2,15 +2,16 @@
 
 #pragma once
 
-#include "absl/time/time.h"
 #include "inference/inference.pb.h"
+#include "proto/wire.h"
 #include "server/engine.h"
+#include "server/oip/shared_memory.h"
 
 namespace fuseline::oip {
 
 // As Engine::Execute, but with Triton's codes: a full queue, and a wait in it past the request's
-// `timeout`, are UNAVAILABLE. Sets the response's id and model name even if the request fails.
-void Infer(Engine& engine, const inference::ModelInferRequest& request, absl::Time deadline,
-           inference::ModelInferResponse* response, Done done);
+// `timeout`, are UNAVAILABLE. `regions` is null for a caller who may not use shared memory.
+void Infer(Engine& engine, const inference::ModelInferRequest& request, const Payloads& payloads,
+           Patience patience, const Regions* regions, Answer answer);
 
 }  // namespace fuseline::oip

@@ -1,5 +1,6 @@
 #include "server/oip/service.h"
 
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "graph/failure.h"
 #include "server/oip/describe.h"
 #include "server/oip/infer.h"
+#include "server/oip/stream.h"
 
 namespace fuseline::oip {
 namespace {
@@ -45,6 +47,7 @@ Service::Reactor* Service::ServerMetadata(Context* context,
     for (const char* extension : {"model_configuration", "model_repository", "statistics"}) {
       response->add_extensions(extension);
     }
+    if (RegionsFor(*context) != nullptr) response->add_extensions("system_shared_memory");
     return absl::OkStatus();
   });
 }
@@ -68,10 +71,13 @@ Service::Reactor* Service::ModelMetadata(Context* context,
   });
 }
 
-Service::Reactor* Service::ModelInfer(Context* context, const inference::ModelInferRequest* request,
-                                      inference::ModelInferResponse* response) {
-  return respond_.Later("ModelInfer", context, [&](Done done) {
-    Infer(engine_, *request, absl::FromChrono(context->deadline()), response, std::move(done));
+Service::Reactor* Service::ModelInfer(Context* context, const grpc::ByteBuffer* request,
+                                      grpc::ByteBuffer* response) {
+  return respond_.Later(infer_, context, response, [&](const Patience& patience, Answer answer) {
+    inference::ModelInferRequest parsed;
+    const absl::StatusOr<Payloads> payloads = Payloads::Parse(TakeBytes(request), &parsed);
+    if (!payloads.ok()) return answer(payloads.status());
+    Infer(engine_, parsed, *payloads, patience, RegionsFor(*context), std::move(answer));
   });
 }
 
@@ -137,20 +143,48 @@ Service::Reactor* Service::RepositoryModelUnload(
 }
 
 Stream* Service::ModelStreamInfer(Context* context) {
-  const std::shared_ptr<Stream> stream = Stream::Start(engine_, *context);
-  const absl::MutexLock lock(mutex_);
-  std::erase_if(streams_, [](const std::weak_ptr<Stream>& other) { return other.expired(); });
-  streams_.push_back(stream);
-  return stream.get();
+  return respond_.Converse(std::make_shared<InferStream>(engine_, *context, RegionsFor(*context)));
 }
 
-void Service::CloseStreams() {
-  const absl::MutexLock lock(mutex_);
-  for (const std::weak_ptr<Stream>& open : streams_) {
-    if (const std::shared_ptr<Stream> stream = open.lock()) {
-      stream->Close(absl::UnavailableError("the server is shutting down"));
-    }
-  }
+Regions* Service::RegionsFor(const Context& context) {
+  return shared_memory_ && IsLocalPeer(context.peer()) ? &regions_ : nullptr;
+}
+
+Service::Reactor* Service::WithRegions(std::string_view method, Context* context,
+                                       absl::FunctionRef<absl::Status(Regions&)> work) {
+  return respond_.Now(method, context, [&] {
+    Regions* regions = RegionsFor(*context);
+    return regions == nullptr ? NoSharedMemory() : work(*regions);
+  });
+}
+
+Service::Reactor* Service::SystemSharedMemoryStatus(
+    Context* context, const inference::SystemSharedMemoryStatusRequest* request,
+    inference::SystemSharedMemoryStatusResponse* response) {
+  return WithRegions("SystemSharedMemoryStatus", context,
+                     [&](Regions& regions) { return regions.Describe(request->name(), response); });
+}
+
+Service::Reactor* Service::SystemSharedMemoryRegister(
+    Context* context, const inference::SystemSharedMemoryRegisterRequest* request,
+    inference::SystemSharedMemoryRegisterResponse* /*response*/) {
+  return WithRegions("SystemSharedMemoryRegister", context,
+                     [&](Regions& regions) { return regions.Register(*request); });
+}
+
+Service::Reactor* Service::SystemSharedMemoryUnregister(
+    Context* context, const inference::SystemSharedMemoryUnregisterRequest* request,
+    inference::SystemSharedMemoryUnregisterResponse* /*response*/) {
+  return WithRegions("SystemSharedMemoryUnregister", context, [&](Regions& regions) {
+    regions.Unregister(request->name());
+    return absl::OkStatus();
+  });
+}
+
+Service::Reactor* Service::CudaSharedMemoryUnregister(
+    Context* context, const inference::CudaSharedMemoryUnregisterRequest* /*request*/,
+    inference::CudaSharedMemoryUnregisterResponse* /*response*/) {
+  return respond_.Now("CudaSharedMemoryUnregister", context, [] { return absl::OkStatus(); });
 }
 
 }  // namespace fuseline::oip

@@ -2,24 +2,34 @@
 
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 #include "inference/inference.grpc.pb.h"
 #include "server/engine.h"
-#include "server/oip/stream.h"
+#include "server/oip/shared_memory.h"
 #include "server/responder.h"
 
 namespace fuseline::oip {
 
-class Service final : public inference::GRPCInferenceService::CallbackService {
- public:
-  Service(Engine& engine, Responder& respond) : engine_(engine), respond_(respond) {}
+using Api = inference::GRPCInferenceService;
+using Methods =
+    Serving<Api::Service, Api::WithRawCallbackMethod_ModelInfer,
+            Api::WithRawCallbackMethod_ModelStreamInfer, Api::WithCallbackMethod_ServerLive,
+            Api::WithCallbackMethod_ServerReady, Api::WithCallbackMethod_ServerMetadata,
+            Api::WithCallbackMethod_ModelReady, Api::WithCallbackMethod_ModelMetadata,
+            Api::WithCallbackMethod_ModelConfig, Api::WithCallbackMethod_ModelStatistics,
+            Api::WithCallbackMethod_RepositoryIndex, Api::WithCallbackMethod_RepositoryModelLoad,
+            Api::WithCallbackMethod_RepositoryModelUnload,
+            Api::WithCallbackMethod_SystemSharedMemoryStatus,
+            Api::WithCallbackMethod_SystemSharedMemoryRegister,
+            Api::WithCallbackMethod_SystemSharedMemoryUnregister,
+            Api::WithCallbackMethod_CudaSharedMemoryUnregister>;
 
-  // Ends each open stream once it has answered what it took. Left alone, one might never end.
-  void CloseStreams();
+class Service final : public Methods {
+ public:
+  Service(Engine& engine, Responder& respond, bool shared_memory)
+      : engine_(engine),
+        respond_(respond),
+        infer_(engine.metrics()->Of("ModelInfer")),
+        shared_memory_(shared_memory) {}
 
   using Context = Responder::Context;
   using Reactor = Responder::Reactor;
@@ -34,8 +44,8 @@ class Service final : public inference::GRPCInferenceService::CallbackService {
                       inference::ModelReadyResponse* response) override;
   Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                          inference::ModelMetadataResponse* response) override;
-  Reactor* ModelInfer(Context* context, const inference::ModelInferRequest* request,
-                      inference::ModelInferResponse* response) override;
+  Reactor* ModelInfer(Context* context, const grpc::ByteBuffer* request,
+                      grpc::ByteBuffer* response) override;
   Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                        inference::ModelConfigResponse* response) override;
   Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
@@ -48,13 +58,31 @@ class Service final : public inference::GRPCInferenceService::CallbackService {
   Reactor* RepositoryModelUnload(Context* context,
                                  const inference::RepositoryModelUnloadRequest* request,
                                  inference::RepositoryModelUnloadResponse* response) override;
+  Reactor* SystemSharedMemoryStatus(Context* context,
+                                    const inference::SystemSharedMemoryStatusRequest* request,
+                                    inference::SystemSharedMemoryStatusResponse* response) override;
+  Reactor* SystemSharedMemoryRegister(
+      Context* context, const inference::SystemSharedMemoryRegisterRequest* request,
+      inference::SystemSharedMemoryRegisterResponse* response) override;
+  Reactor* SystemSharedMemoryUnregister(
+      Context* context, const inference::SystemSharedMemoryUnregisterRequest* request,
+      inference::SystemSharedMemoryUnregisterResponse* response) override;
+  Reactor* CudaSharedMemoryUnregister(
+      Context* context, const inference::CudaSharedMemoryUnregisterRequest* request,
+      inference::CudaSharedMemoryUnregisterResponse* response) override;
   Stream* ModelStreamInfer(Context* context) override;
 
  private:
+  // Null for a caller who may not use them.
+  Regions* RegionsFor(const Context& context);
+  Reactor* WithRegions(std::string_view method, Context* context,
+                       absl::FunctionRef<absl::Status(Regions&)> work);
+
   Engine& engine_;
   Responder& respond_;
-  absl::Mutex mutex_;
-  std::vector<std::weak_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
+  Metrics::Method& infer_;
+  const bool shared_memory_;
+  Regions regions_;
 };
 
 }  // namespace fuseline::oip

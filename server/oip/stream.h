@@ -2,62 +2,42 @@
 
 #pragma once
 
-#include <deque>
-#include <memory>
-#include <optional>
+#include <cstdint>
+#include <map>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/server_callback.h"
-#include "inference/inference.pb.h"
-#include "server/engine.h"
+#include "server/oip/infer.h"
+#include "server/stream.h"
 
 namespace fuseline::oip {
 
 // Requests run concurrently, so they batch, and are answered in the order of their arrival. One
 // that fails is answered with an error message and leaves the stream open, unless the client sent
-// the header `triton_grpc_error: true`. Thread-safe.
-class Stream final : public grpc::ServerBidiReactor<inference::ModelInferRequest,
-                                                    inference::ModelStreamInferResponse> {
+// the header `triton_grpc_error: true`.
+class InferStream final : public Stream {
  public:
-  // The stream keeps itself alive until gRPC is done with it.
-  static std::shared_ptr<Stream> Start(Engine& engine, const grpc::CallbackServerContext& context);
-
-  // Takes no more requests, answers those that it has, and ends with `verdict`.
-  void Close(absl::Status verdict);
-
-  void OnReadDone(bool ok) override;
-  void OnWriteDone(bool ok) override;
-  void OnDone() override;
-
-  Stream(Engine& engine, const grpc::CallbackServerContext& context);  // For Start.
+  InferStream(Engine& engine, const grpc::CallbackServerContext& context, const Regions* regions);
 
  private:
-  struct Exchange {
-    inference::ModelInferRequest request;
-    inference::ModelStreamInferResponse response;
-    std::optional<absl::Status> status;  // Once it is answered.
+  struct Ended {
+    absl::Status status;
+    absl::Cord message;
   };
 
-  void Answer(Exchange& exchange, absl::Status status);
-  // Starts whichever of a write, a read and the end is due.
-  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Receive(grpc::ByteBuffer message, int64_t number) override;
+  void SendInTurn(int64_t number, Ended ended);
 
-  Engine& engine_;
-  const absl::Time deadline_;
+  const Regions* const regions_;
   const bool errors_end_stream_;
-  std::shared_ptr<Stream> self_;
-  inference::ModelInferRequest incoming_;
+  Metrics::Method& method_;
 
-  absl::Mutex mutex_;
-  std::deque<Exchange> exchanges_ ABSL_GUARDED_BY(mutex_);
-  std::optional<absl::Status> verdict_ ABSL_GUARDED_BY(mutex_);  // Once it is closing.
-  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
-  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
-  bool muted_ ABSL_GUARDED_BY(mutex_) = false;  // Remaining answers are dropped.
-  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Mutex order_mutex_;
+  std::map<int64_t, Ended> early_ ABSL_GUARDED_BY(order_mutex_);
+  int64_t next_ ABSL_GUARDED_BY(order_mutex_) = 0;
+  bool muted_ ABSL_GUARDED_BY(order_mutex_) = false;  // Remaining answers are dropped.
 };
 
 }  // namespace fuseline::oip

@@ -33,8 +33,8 @@ const WireType& WireTypeOf(DType dtype) {
 }
 
 template <typename Number>
-absl::StatusOr<std::string> Pack(const google::protobuf::RepeatedField<Number>& numbers,
-                                 std::string_view field, const TensorType& type) {
+absl::StatusOr<std::string> PackField(const google::protobuf::RepeatedField<Number>& numbers,
+                                      std::string_view field, const TensorType& type) {
   if (numbers.size() != type.count()) {
     return Invalid(Reason::kBadTensor, type.ToString(), " needs ", type.count(), " values in ",
                    field, ", but has ", numbers.size());
@@ -43,33 +43,32 @@ absl::StatusOr<std::string> Pack(const google::protobuf::RepeatedField<Number>& 
   return std::string(reinterpret_cast<const char*>(numbers.data()), type.bytes());
 }
 
+}  // namespace
+
 absl::StatusOr<std::string> Pack(const inference::InferTensorContents& from,
                                  const TensorType& type) {
   switch (PlainType(type.element.dtype)) {
     case DType::kF32:
-      return Pack(from.fp32_contents(), "fp32_contents", type);
+      return PackField(from.fp32_contents(), "fp32_contents", type);
     case DType::kF16:
       return Invalid(Reason::kBadTensor, "FP16 has no typed contents; use raw_input_contents");
     case DType::kS64:
-      return Pack(from.int64_contents(), "int64_contents", type);
+      return PackField(from.int64_contents(), "int64_contents", type);
     case DType::kU8:
-      return Pack(from.uint_contents(), "uint_contents", type);
+      return PackField(from.uint_contents(), "uint_contents", type);
     case DType::kBool:
-      return Pack(from.bool_contents(), "bool_contents", type);
+      return PackField(from.bool_contents(), "bool_contents", type);
     default:
-      return Pack(from.int_contents(), "int_contents", type);
+      return PackField(from.int_contents(), "int_contents", type);
   }
 }
-
-}  // namespace
 
 inference::DataType ConfigType(DType dtype) { return WireTypeOf(dtype).in_config; }
 
 std::string_view TypeName(DType dtype) { return WireTypeOf(dtype).name; }
 
-absl::StatusOr<DecodedTensor> DecodeInput(
-    const inference::ModelInferRequest::InferInputTensor& input, const std::string* raw,
-    absl::Span<const Port> ports) {
+absl::StatusOr<TensorType> DecodeType(const inference::ModelInferRequest::InferInputTensor& input,
+                                      absl::Span<const Port> ports) {
   const auto* port = std::ranges::find(ports, input.name(), &Port::name);
   if (port == ports.end()) return Invalid(Reason::kBadInput, "the model has no such input");
   if (const std::string_view wanted = TypeName(port->type.element.dtype);
@@ -77,15 +76,8 @@ absl::StatusOr<DecodedTensor> DecodeInput(
     return Invalid(Reason::kBadInput, "must be ", wanted, ", but is ", Quote(input.datatype()));
   }
   TensorType type = {port->type.element, {input.shape().begin(), input.shape().end()}};
-  if (raw == nullptr) {
-    RETURN_IF_ERROR(CheckConcreteType(type));
-    ASSIGN_OR_RETURN(std::string packed, Pack(input.contents(), type));
-    return DecodedTensor::Owning(std::move(type), std::move(packed));
-  }
-  if (input.contents().ByteSizeLong() > 0) {
-    return Invalid(Reason::kBadTensor, "has contents, but the request has raw_input_contents");
-  }
-  return DecodedTensor::Viewing(std::move(type), *raw);
+  RETURN_IF_ERROR(CheckConcreteType(type));
+  return type;
 }
 
 }  // namespace fuseline::oip

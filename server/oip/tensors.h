@@ -24,10 +24,12 @@ void Describe(std::string_view name, const TensorType& type, Message* message) {
   message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-// Takes the elements from `raw`, without a copy, or where that is null from the typed contents.
 // Integer codes take their meaning from the port of the input's name.
-absl::StatusOr<DecodedTensor> DecodeInput(
-    const inference::ModelInferRequest::InferInputTensor& input, const std::string* raw,
-    absl::Span<const Port> ports);
+absl::StatusOr<TensorType> DecodeType(const inference::ModelInferRequest::InferInputTensor& input,
+                                      absl::Span<const Port> ports);
+
+// Typed contents as raw ones.
+absl::StatusOr<std::string> Pack(const inference::InferTensorContents& from,
+                                 const TensorType& type);
 
 }  // namespace fuseline::oip

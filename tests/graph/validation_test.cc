@@ -19,7 +19,7 @@ v1::Tensor F32(const Shape& shape) { return Declared(kF32, shape); }
 
 absl::StatusOr<Call> Check(const v1::ExecuteRequest& request, bool needs_elements = false) {
   Registry registry;
-  return Call::From(request, registry, needs_elements);
+  return Call::From(request, registry, {.needs_elements = needs_elements});
 }
 
 void ExpectRefused(const v1::ExecuteRequest& request, std::string_view reason, std::string_view op,

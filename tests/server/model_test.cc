@@ -30,7 +30,7 @@ class FakeModel final : public Model {
   absl::Span<const Port> outputs() const override { return ports_; }
 
   absl::StatusOr<std::shared_ptr<const Specialization>> Specialize(
-      absl::Span<const TensorType> inputs, absl::Span<const std::string_view> /*data*/) override {
+      absl::Span<const TensorType> inputs, absl::Span<const absl::Cord> /*data*/) override {
     RETURN_IF_ERROR(failure_);
     GraphBuilder builder;
     builder.AddInput("inner", inputs[0]);
@@ -54,6 +54,12 @@ class RecordingWorker final : public Worker {
   const DeviceInfo& info() const override { return info_; }
   const DeviceCounters& counters() const override { return counters_; }
   void Wake() override {}
+  absl::StatusOr<absl::Cord> Stage(int64_t /*bytes*/,
+                                   absl::FunctionRef<absl::Status(char*)> /*fill*/) override {
+    return absl::UnimplementedError("");
+  }
+  void Stage(Job& /*job*/) override {}
+  void Sweep(Abandoned& /*abandoned*/) override {}
   void FreeDeadGraphs() override {}
   absl::Status Prepare(const std::shared_ptr<const Graph>& /*graph*/,
                        const std::vector<TensorType>& inputs) override {
@@ -83,21 +89,21 @@ bool IsRefused(DType dtype, const Shape& shape, Reason reason) {
 
 TEST(ModelCall, ChecksAreHiddenFromTheCallerAndFailTheCallWhenTrue) {
   const TensorType type = {{DType::kU8}, {2}};
-  const std::string zeros(2, '\0');
+  const absl::Cord zeros(std::string(2, '\0'));
   std::vector<DecodedTensor> inputs;
-  inputs.push_back(DecodedTensor::Viewing(type, zeros).value());
+  inputs.push_back(DecodedTensor::Of(type, zeros).value());
   const absl::StatusOr<Call> call =
       Call::From(std::make_shared<FakeModel>(type), {"x"}, std::move(inputs));
   ASSERT_EQ(call.status(), absl::OkStatus());
 
-  std::vector<std::string_view> outputs = {"\7\7", zeros};
+  Elements outputs = {absl::Cord("\7\7"), zeros};
   EXPECT_EQ(call->CheckOutcome({.outputs = outputs}), absl::OkStatus());
   v1::ExecuteResponse response;
-  call->Reply({.outputs = outputs}, {}, &response);
+  ASSERT_TRUE(response.ParseFromString(call->Reply({.outputs = outputs}, {})));
   ASSERT_EQ(response.outputs_size(), 1);
   EXPECT_EQ(response.outputs(0).name(), "x");
 
-  outputs[1] = {"\0\1", 2};
+  outputs[1] = std::string_view("\0\1", 2);
   EXPECT_EQ(call->CheckOutcome({.outputs = outputs}), Invalid(Reason::kBadInput, "x is not zero"));
 }
 

@@ -1,5 +1,10 @@
 #include "server/scheduler.h"
 
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,77 +20,111 @@ using absl::StatusCode;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
+constexpr absl::Duration kMs = absl::Milliseconds(1);
+constexpr absl::Duration kUntimed = absl::InfiniteDuration();
+
+struct FakeDevice final : Consumer {
+  void Wake() override { ++wakes; }
+
+  int wakes = 0;
+};
+
 class Scheduling : public testing::Test {
  protected:
-  // A job of `rows` rows of `columns` bytes.
+  // A job of `rows` rows of `columns` bytes. A graph's first letter is its owner.
   Job MakeJob(const std::string& graph, int64_t rows, int64_t columns = 10, bool merges = true) {
+    const Signature signature = {.inputs = {{{DType::kU8}, {rows, columns}}},
+                                 .rows_independent = merges,
+                                 .transfer_bytes = rows * columns};
     return {.graph = std::make_shared<Graph>(Graph{.id = graph}),
-            .inputs = {{{DType::kU8}, {rows, columns}}},
-            .rows_independent = merges,
+            .signature = std::make_shared<Signature>(signature),
+            .owner = &owners.at(graph[0]),
             .done = [this](const auto& outcome) { answers.push_back(outcome.status().code()); }};
   }
 
+  void Submit(Scheduler& scheduler, const std::string& graph, int count) {
+    for (int i = 0; i < count; ++i) scheduler.Submit(MakeJob(graph, 1));
+  }
+
+  using Cost = std::function<absl::Duration(const Batch&)>;
+  static Cost Linear(absl::Duration fixed, absl::Duration each) {
+    return [=](const Batch& batch) { return fixed + each * batch.size(); };
+  }
+
+  // Runs one batch, and returns it with its jobs answered.
+  static Batch RunOne(Scheduler& scheduler, Consumer& consumer, const Cost& cost) {
+    Batch batch = scheduler.Take(consumer).value_or(Batch());
+    if (!batch.empty()) scheduler.Record(consumer, batch, cost(batch));
+    for (Job& job : batch) job.done(Outcome{});
+    return batch;
+  }
+
   // Runs every batch in turn, and spells each as its graph and its jobs' rows.
-  static std::vector<std::string> Drain(Scheduler& scheduler) {
+  std::vector<std::string> Drain(Scheduler& scheduler) {
     std::vector<std::string> batches;
-    while (std::optional<Batch> batch = scheduler.Take()) {
-      std::string& text = batches.emplace_back((*batch)[0].graph->id);
-      for (Job& job : *batch) {
-        absl::StrAppend(&text, " ", job.inputs[0].shape[0]);
-        job.done(Outcome{});
-      }
+    for (Batch batch; !(batch = RunOne(scheduler, device, Linear(kMs, {}))).empty();) {
+      std::string& text = batches.emplace_back(batch[0].graph->id);
+      for (const Job& job : batch) absl::StrAppend(&text, " ", job.signature->inputs[0].shape[0]);
     }
     return batches;
   }
 
+  std::vector<size_t> BatchSizes(Scheduler& scheduler, int count, const Cost& cost) {
+    std::vector<size_t> sizes(count);
+    std::ranges::generate(sizes, [&] { return RunOne(scheduler, device, cost).size(); });
+    return sizes;
+  }
+
+  std::array<char, 128> owners{};
+  FakeDevice device;
   absl::Time now;
   std::function<absl::Time()> clock = [this] { return now; };
   std::vector<StatusCode> answers;
 };
 
 TEST_F(Scheduling, ALoneJobIsTakenWithNoDelay) {
-  Scheduler scheduler({}, clock);
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   EXPECT_THAT(Drain(scheduler), IsEmpty());
   scheduler.Submit(MakeJob("a", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
 }
 
 TEST_F(Scheduling, JobsThatDifferOnlyInTheirRowsAreMerged) {
-  Scheduler scheduler({}, clock);
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   for (const int rows : {1, 5, 2}) scheduler.Submit(MakeJob("a", rows));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 5 2"));
 }
 
 TEST_F(Scheduling, JobsWithDependentRowsAreStackedOnlyWithTheirLike) {
-  Scheduler scheduler({}, clock);
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   for (const int rows : {1, 5, 1}) scheduler.Submit(MakeJob("a", rows, 10, /*merges=*/false));
   scheduler.Submit(MakeJob("a", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 1", "a 5", "a 1"));
 }
 
 TEST_F(Scheduling, TwoShapesArrivingInTurnBothBatch) {
-  Scheduler scheduler({}, clock);
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   for (int i = 1; i <= 6; ++i) scheduler.Submit(MakeJob("a", i, 10 + i % 2));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 3 5", "a 2 4 6"));
 }
 
 TEST_F(Scheduling, AFloodOnOneGraphDoesNotStarveAnother) {
-  Scheduler scheduler({.max_batch_jobs = 2}, clock);
+  Scheduler scheduler({.max_batch_jobs = 2, .max_batch_time = kUntimed}, clock);
   for (int i = 1; i <= 5; ++i) scheduler.Submit(MakeJob("flood", i));
   scheduler.Submit(MakeJob("other", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("flood 1 2", "other 1", "flood 3 4", "flood 5"));
 }
 
 TEST_F(Scheduling, AJobLargerThanABatchRunsAlone) {
-  Scheduler scheduler({.max_batch_bytes = 100}, clock);
+  Scheduler scheduler({.max_batch_bytes = 100, .max_batch_time = kUntimed}, clock);
   for (const int rows : {4, 6, 1, 50, 1}) scheduler.Submit(MakeJob("a", rows));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 4 6", "a 1", "a 50", "a 1"));
 }
 
 TEST_F(Scheduling, JobsPastTheCountAreRefusedUntilOthersAreAnswered) {
-  Scheduler scheduler({.max_jobs = 1}, clock);
+  Scheduler scheduler({.max_jobs = 1, .max_batch_time = kUntimed}, clock);
   scheduler.Submit(MakeJob("a", 1));
-  Batch running = scheduler.Take().value_or(Batch());
+  Batch running = scheduler.Take(device).value_or(Batch());
   scheduler.Submit(MakeJob("a", 2));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kResourceExhausted));
   EXPECT_EQ(scheduler.depth(), 1);
@@ -96,7 +135,7 @@ TEST_F(Scheduling, JobsPastTheCountAreRefusedUntilOthersAreAnswered) {
 }
 
 TEST_F(Scheduling, JobsPastTheBytesAreRefusedUnlessAlone) {
-  Scheduler scheduler({.max_bytes = 100}, clock);
+  Scheduler scheduler({.max_bytes = 100, .max_batch_time = kUntimed}, clock);
   for (const int rows : {6, 5, 4}) scheduler.Submit(MakeJob("a", rows));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kResourceExhausted));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 6 4"));
@@ -105,14 +144,117 @@ TEST_F(Scheduling, JobsPastTheBytesAreRefusedUnlessAlone) {
 }
 
 TEST_F(Scheduling, AJobPastItsDeadlineNeverRuns) {
-  Scheduler scheduler({}, clock);
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   Job hurried = MakeJob("a", 1);
-  hurried.deadline = now + absl::Milliseconds(10);
+  hurried.patience.deadline = now + absl::Milliseconds(10);
   scheduler.Submit(std::move(hurried));
   scheduler.Submit(MakeJob("b", 2));
   now += absl::Milliseconds(10);
   EXPECT_THAT(Drain(scheduler), ElementsAre("b 2"));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kDeadlineExceeded, StatusCode::kOk));
+}
+
+TEST_F(Scheduling, ASweepAnswersAbandonedJobsWhereverTheyWait) {
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
+  std::atomic<bool> cancelled = false;
+  for (const Patience patience :
+       {Patience{}, {now + 10 * kMs}, {now + 30 * kMs}, {.cancelled = &cancelled}}) {
+    Job job = MakeJob("a", scheduler.depth() + 1);
+    job.patience = patience;
+    scheduler.Submit(std::move(job));
+  }
+  cancelled = true;
+  {
+    Abandoned abandoned(now + 10 * kMs);
+    scheduler.Sweep(abandoned);
+    EXPECT_EQ(abandoned.next_deadline(), now + 30 * kMs);
+  }
+  EXPECT_THAT(answers, ElementsAre(StatusCode::kDeadlineExceeded, StatusCode::kCancelled));
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 3"));
+}
+
+TEST_F(Scheduling, HigherPrioritiesRunFirst) {
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
+  for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
+    Job job = MakeJob("a", scheduler.depth() + 1);
+    job.priority = priority;
+    scheduler.Submit(std::move(job));
+  }
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a 3", "a 2", "a 1"));
+}
+
+TEST_F(Scheduling, OwnersShareTimeEquallyHoweverManyGraphsOrJobsTheyHave) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  for (const char* graph : {"slow 1", "slow 2", "slow 3", "quick"}) Submit(scheduler, graph, 300);
+  std::map<char, absl::Duration> times;
+  const Cost cost = [&](const Batch& batch) {
+    const char owner = batch[0].graph->id[0];
+    times[owner] += owner == 's' ? 10 * kMs : kMs;
+    return owner == 's' ? 10 * kMs : kMs;
+  };
+  BatchSizes(scheduler, 220, cost);
+  EXPECT_LE(absl::AbsDuration(times['s'] - times['q']), 10 * kMs);
+}
+
+TEST_F(Scheduling, AFloodLeavesRoomInTheQueueForOthers) {
+  Scheduler scheduler({.max_jobs = 32}, clock);
+  Submit(scheduler, "flood", 40);
+  EXPECT_EQ(scheduler.depth(), 32);
+  for (const char* graph : {"a", "b", "c"}) Submit(scheduler, graph, 3);
+  EXPECT_EQ(scheduler.depth(), 36);
+}
+
+TEST_F(Scheduling, BatchesGrowToTheirTimeFromBelowAndShrinkWhenPastIt) {
+  Scheduler scheduler({.max_batch_time = 5 * kMs}, clock);
+  Submit(scheduler, "a", 1000);
+  EXPECT_THAT(BatchSizes(scheduler, 6, Linear(kMs, kMs / 8)), ElementsAre(1, 4, 13, 24, 30, 31));
+  EXPECT_THAT(BatchSizes(scheduler, 3, Linear({}, kMs)), ElementsAre(31, 5, 5));
+}
+
+TEST_F(Scheduling, ASlowModelBatchesWhereThatCostsLittle) {
+  Scheduler scheduler({.max_batch_time = 5 * kMs}, clock);
+  Submit(scheduler, "a", 100);
+  EXPECT_THAT(BatchSizes(scheduler, 5, Linear(50 * kMs, {})), ElementsAre(1, 2, 4, 8, 16));
+}
+
+TEST_F(Scheduling, UnderOverloadJobsThatWouldEndLateMakeWay) {
+  Scheduler scheduler({}, clock);
+  Submit(scheduler, "a", 1);
+  BatchSizes(scheduler, 1, Linear({}, 10 * kMs));
+  for (const int milliseconds : {5, 5, 100, 100, 5}) {
+    Job job = MakeJob("a", 1);
+    job.patience.deadline = now + milliseconds * kMs;
+    scheduler.Submit(std::move(job));
+  }
+  // The last keeps nobody waiting, so it may as well try.
+  EXPECT_THAT(BatchSizes(scheduler, 2, Linear({}, 10 * kMs)), ElementsAre(2, 1));
+  EXPECT_EQ(std::ranges::count(answers, StatusCode::kDeadlineExceeded), 2);
+}
+
+TEST_F(Scheduling, OnlyADeviceThatFoundNothingIsWokenAndOnlyOnce) {
+  Scheduler scheduler({}, clock);
+  Drain(scheduler);
+  Submit(scheduler, "a", 3);
+  EXPECT_EQ(device.wakes, 1);
+  BatchSizes(scheduler, 1, Linear(kMs, {}));
+  Submit(scheduler, "a", 3);
+  EXPECT_EQ(device.wakes, 1);
+}
+
+TEST_F(Scheduling, ASlowDeviceWorksOnlyWhileTheFastOneIsBusy) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  FakeDevice slow;
+  const Cost long_time = Linear(20 * kMs, {});
+  Submit(scheduler, "a", 2);
+  RunOne(scheduler, slow, long_time);
+  Drain(scheduler);
+
+  Submit(scheduler, "a", 2);
+  EXPECT_THAT(RunOne(scheduler, slow, long_time), IsEmpty());
+  const std::optional<Batch> running = scheduler.Take(device);
+  EXPECT_TRUE(running.has_value());
+  EXPECT_EQ(slow.wakes, 1);
+  EXPECT_EQ(RunOne(scheduler, slow, long_time).size(), 1);
 }
 
 std::shared_ptr<const Graph> GraphOf(const std::string& id, int64_t constant_bytes) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -13,6 +14,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "graph/failure.h"
 #include "gtest/gtest.h"
@@ -112,11 +114,13 @@ TEST_F(Serving, NewBatchSizesCompileNothingAndKeepOneCopyOfTheWeights) {
   ASSERT_TRUE(server->client().Execute(ById(Layer(1), id)).ok());
   const double compiles = Metric(*server, "kernel_compiles_total");
   const double memory = Metric(*server, "device_memory_bytes");
+  const double staging = Metric(*server, "staging_bytes");
   for (int64_t rows = 1; rows <= 40; ++rows) {
     ASSERT_TRUE(server->client().Execute(ById(Layer(rows), id)).ok());
   }
   EXPECT_EQ(Metric(*server, "kernel_compiles_total"), compiles);
   EXPECT_EQ(Metric(*server, "device_memory_bytes"), memory);
+  EXPECT_EQ(Metric(*server, "staging_bytes"), staging);
 }
 
 TEST_F(Serving, RegistrationRefusesAGraphOnlyIfItCanNeverRun) {
@@ -210,8 +214,10 @@ TEST_F(Serving, ARequestWhoseDeadlinePassesDuringACompileNeverRuns) {
   const auto server = Start({"--kernel-cache", empty_cache});
   const v1::ExecuteRequest cold =
       Operation("conv2d", {random(kF16, {1, 9, 9, 8}), random(kF16, {24, 3, 3, 8})});
-  Client hurried(server->address(), {.timeout = absl::Milliseconds(50)});
-  EXPECT_EQ(hurried.Execute(cold).status().code(), StatusCode::kDeadlineExceeded);
+  for (const bool stream : {true, false}) {
+    Client hurried(server->address(), {.timeout = absl::Milliseconds(20), .stream = stream});
+    EXPECT_EQ(hurried.Execute(cold).status().code(), StatusCode::kDeadlineExceeded);
+  }
   ExpectRight(cold, server->client().Execute(cold));
   EXPECT_EQ(Metric(*server, "batch_size_sum"), 1);
 }
@@ -237,6 +243,69 @@ TEST_F(Serving, TensorsOfTensOfMegabytesNeedNoSettings) {
   const Reply reply = SharedServer().client().Execute(Operation("relu", {bytes}));
   ASSERT_TRUE(reply.ok()) << reply.status();
   EXPECT_TRUE(reply->outputs(0).data() == bytes.data());
+}
+
+// Each size is a limit of copying, on the wire, of the stream or in staging.
+TEST_F(Serving, TensorsOnBothSidesOfEachLimitBatchTogetherOnAStreamOrOff) {
+  for (const bool stream : {true, false}) {
+    Client client(SharedServer().address(), {.stream = stream});
+    std::vector<v1::ExecuteRequest> requests;
+    for (const int64_t size : {0, 2047, 2048, 2049, 16000, 16500, 65535, 65536, 300'000}) {
+      for (int i = 0; i < 4; ++i) {
+        requests.push_back(Operation("add", {random(kU8, {size}), random(kU8, {size})}));
+        requests.push_back(Operation("sub", {random(kU8, {1}), random(kU8, {2, size})}));
+      }
+    }
+    std::vector<std::future<Reply>> replies;
+    replies.reserve(requests.size());
+    for (const v1::ExecuteRequest& request : requests) replies.push_back(Send(client, request));
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const Reply reply = replies[i].get();
+      ASSERT_TRUE(reply.ok()) << reply.status();
+      EXPECT_EQ(Verify(requests[i], *reply, /*samples=*/1000), absl::OkStatus());
+    }
+  }
+}
+
+TEST_F(Serving, ThousandsOfTightDeadlinesAreEachAnsweredOnce) {
+  const auto server = Start();
+  const std::string id = server->client().RegisterGraph(Layer(1).graph()).value();
+  const v1::ExecuteRequest request = ById(Layer(8), id);
+  std::atomic<int> answers = 0;
+  for (const int milliseconds : {1, 2, 3, 4}) {
+    Client client(server->address(),
+                  {.timeout = absl::Milliseconds(milliseconds), .stream = milliseconds % 2 == 0});
+    for (int i = 0; i < 500; ++i) {
+      client.ExecuteAsync(request, [&](const Reply& reply) {
+        EXPECT_TRUE(reply.ok() || absl::IsDeadlineExceeded(reply.status())) << reply.status();
+        ++answers;
+      });
+    }
+  }
+  EXPECT_EQ(answers, 2000);
+  EXPECT_TRUE(server->client().Execute(request).ok());
+  EXPECT_EQ(server->Stop(), 0);
+}
+
+TEST_F(Serving, AUnixSocketServesBesideAPortAndOutlastsARestart) {
+  const std::string socket = "unix:" + empty_cache + ".socket";
+  auto server = Start({"--listen", "127.0.0.1:0," + socket});
+  EXPECT_FALSE(ServerProcess::Start({"--listen", socket}).ok());
+  Client client(socket, {.connections = 1});
+  const v1::ExecuteRequest request = Layer(2);
+  const v1::ExecuteRequest by_id = ById(request, client.RegisterGraph(request.graph()).value());
+  ExpectRight(request, client.Execute(by_id));
+  ExpectRight(request, server->client().Execute(by_id));
+
+  EXPECT_EQ(server->Stop(), 0);  // Although the client's stream is open.
+  EXPECT_EQ(client.Execute(by_id).status().code(), StatusCode::kUnavailable);
+  server = Start({"--listen", socket});
+  Reply reply = client.Execute(by_id);
+  for (int tries = 0; absl::IsUnavailable(reply.status()) && tries < 500; ++tries) {
+    absl::SleepFor(absl::Milliseconds(20));
+    reply = client.Execute(by_id);
+  }
+  ExpectRight(request, reply);
 }
 
 TEST_F(Serving, ASecondServerOnTheSamePortDoesNotStart) {

@@ -22,6 +22,12 @@ namespace {
 // NaN as F32 and as F16.
 constexpr char kPoison = '\xFF';
 
+v1::ExecuteResponse Respond(const Call& call, const Outcome& outcome) {
+  v1::ExecuteResponse response;
+  CHECK(response.ParseFromString(call.Reply(outcome, {})));
+  return response;
+}
+
 class DeviceRig final : public Rig, BatchSource {
  public:
   explicit DeviceRig(const DeviceOptions& options)
@@ -32,28 +38,23 @@ class DeviceRig final : public Rig, BatchSource {
   absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) override {
     v1::ExecuteRequest kept = request;
     ASSIGN_OR_RETURN(const Call call, Decode(kept));
-    std::vector<std::string_view> inputs;
-    inputs.reserve(call.inputs.size());
-    for (const auto& input : call.inputs) inputs.push_back(input.data());
-    ASSIGN_OR_RETURN(const Results results, RunBetweenGuards(*call.graph, call.types, inputs));
-    const std::vector<std::string_view> outputs(results.outputs.begin(), results.outputs.end());
-    v1::ExecuteResponse response;
-    call.Reply(
-        {.outputs = outputs, .batch_size = 1, .kernels = static_cast<int>(results.kernels.size())},
-        {}, &response);
-    return response;
+    ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(*call.graph, call.signature->inputs));
+    ASSIGN_OR_RETURN(const Results results, RunBetweenGuards(*call.graph, types, call.inputs));
+    return Respond(call, {.outputs = results.outputs,
+                          .batch_size = 1,
+                          .kernels = static_cast<int>(results.kernels.size())});
   }
 
   absl::StatusOr<Run> RunGuarded(const Graph& graph, absl::Span<const Tensor> inputs) override {
     std::vector<TensorType> declared;
-    std::vector<std::string_view> data;
+    Elements data;
     for (const Tensor& input : inputs) {
       declared.push_back(input.type);
-      data.push_back(input.data);
+      data.emplace_back(input.data);
     }
     ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(graph, declared));
     ASSIGN_OR_RETURN(const Results results, RunBetweenGuards(graph, types, data));
-    return Run{{types[graph.outputs[0]], results.outputs[0]}, results.kernels};
+    return Run{{types[graph.outputs[0]], std::string(results.outputs[0])}, results.kernels};
   }
 
   std::vector<absl::StatusOr<v1::ExecuteResponse>> RunTogether(
@@ -71,38 +72,37 @@ class DeviceRig final : public Rig, BatchSource {
           pending.DecrementCount();
           continue;
         }
-        const Call& call = calls.emplace_back(*std::move(decoded));
-        Job job = call.ToJob();
+        Call& call = calls.emplace_back(*std::move(decoded));
+        Job job = call.TakeJob();
         job.done = [&, i](const absl::StatusOr<Outcome>& outcome) {
           if (outcome.ok()) {
-            call.Reply(*outcome, {}, &responses[i].emplace());
+            responses[i] = Respond(call, *outcome);
           } else {
             responses[i] = outcome.status();
           }
           pending.DecrementCount();
         };
-        scheduler_.Submit(std::move(job));
+        scheduler_.Submit(std::move(job), [&](Job& large) { workers_[0]->Stage(large); });
       }
     }
-    workers_[0]->Wake();
     pending.Wait();
     return responses;
   }
 
  private:
   struct Results {
-    std::vector<std::string> outputs;
+    Elements outputs;
     std::vector<std::string> kernels;
   };
 
   absl::StatusOr<Results> RunBetweenGuards(const Graph& graph, const ValueTypes& types,
-                                           absl::Span<const std::string_view> inputs) {
+                                           const Elements& inputs) {
     ASSIGN_OR_RETURN(const Plan plan,
                      MakePlan(graph, types, device_->info.target, {.guard_bytes = 512}));
     ASSIGN_OR_RETURN(const std::shared_ptr<LoadedPlan> loaded, loader_.Load(graph, plan));
     std::string arena(plan.arena_bytes, kPoison);
     for (size_t i = 0; i < plan.inputs.size(); ++i) {
-      std::ranges::copy(inputs[i], arena.begin() + plan.inputs[i].offset);
+      std::ranges::copy(std::string(inputs[i]), arena.begin() + plan.inputs[i].offset);
     }
     RETURN_IF_ERROR(Guarded([&] {
       const cl::CommandQueue queue = device_->NewQueue();
@@ -115,7 +115,7 @@ class DeviceRig final : public Rig, BatchSource {
 
     Results results;
     for (const Region& output : plan.outputs)
-      results.outputs.push_back(arena.substr(output.offset, output.bytes));
+      results.outputs.emplace_back(arena.substr(output.offset, output.bytes));
     for (const Launch& launch : plan.launches) results.kernels.push_back(launch.kernel);
     for (const Region& tensor : plan.tensors)
       std::fill_n(&arena[tensor.offset], tensor.bytes, kPoison);
@@ -125,21 +125,24 @@ class DeviceRig final : public Rig, BatchSource {
     return results;
   }
 
-  std::optional<Batch> Take() override {
+  std::optional<Batch> Take(Consumer& consumer) override {
     const absl::MutexLock lock(gate_);
-    return scheduler_.Take();
+    return scheduler_.Take(consumer);
   }
+
+  void Record(const Consumer& /*consumer*/, const Batch& /*batch*/,
+              absl::Duration /*time*/) override {}
 
   absl::StatusOr<Call> Decode(v1::ExecuteRequest& request) {
     if (request.has_graph()) {
       ASSIGN_OR_RETURN(auto graph, DecodeGraph(request.graph(), GraphId(request.graph())));
       request.set_graph_id(registry_.Add(std::move(graph))->id);
     }
-    return Call::From(request, registry_, /*needs_elements=*/true);
+    return Call::From(request, registry_);
   }
 
   Registry registry_;
-  Scheduler scheduler_;
+  Scheduler scheduler_{{.max_batch_time = absl::InfiniteDuration()}};
   absl::Mutex gate_;
   std::unique_ptr<Device> device_;
   PlanLoader loader_;

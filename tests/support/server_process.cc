@@ -70,15 +70,15 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
   if (pid < 0) return absl::ResourceExhaustedError("cannot start a process");
 
   std::unique_ptr<ServerProcess> server(new ServerProcess(pid));
-  // listening on ADDRESS, metrics on ADDRESS
+  // listening on ADDRESS[,ADDRESS...], metrics on ADDRESS
   const std::vector<std::string> said =
       absl::StrSplit(line, absl::ByAnyChar(" ,"), absl::SkipEmpty());
-  if (said.size() != 6 || said[0] != "listening") {
+  if (said.size() < 6 || said[0] != "listening") {
     return absl::UnavailableError(
         absl::StrCat(words[0], " printed \"", line, "\" and exited with ", server->Stop()));
   }
   server->address_ = said[2];
-  server->metrics_address_ = said[5];
+  server->metrics_address_ = said.back();
   server->client_ = std::make_unique<Client>(server->address_);
   return server;
 }

@@ -153,7 +153,7 @@ def test_parameters_that_would_change_the_answer_are_refused(serving, client):
     with refused("UNIMPLEMENTED", "sequence_"):
         serving.added_by("plus", sequence_id=7)
     shared = triton.InferInput("x", [1, 3], "FP32").set_shared_memory("region", 12)
-    with refused("UNIMPLEMENTED", "shared_memory_"):
+    with refused("UNIMPLEMENTED", "--shared-memory"):
         client.infer("plus", [shared])
     with refused("UNIMPLEMENTED", '"config"'):
         client.load_model("plus", config="{}")

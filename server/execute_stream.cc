@@ -1,0 +1,52 @@
+#include "server/execute_stream.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "google/protobuf/arena.h"
+#include "proto/status_codec.h"
+#include "proto/wire.h"
+
+namespace fuseline {
+
+void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
+  const absl::Time arrived = absl::Now();
+  google::protobuf::Arena arena;
+  auto* calls = google::protobuf::Arena::Create<v1::ExecuteStreamRequest>(&arena);
+  const absl::StatusOr<Payloads> payloads = Payloads::Parse(message, calls);
+  if (!payloads.ok()) {
+    calls->Clear();
+    Close(payloads.status());
+  }
+  Owe(calls->calls_size());
+  const auto self = std::static_pointer_cast<ExecuteStream>(shared_from_this());
+  for (const v1::ExecuteStreamRequest::Call& call : calls->calls()) {
+    Patience own = patience();
+    if (call.timeout_seconds() > 0) {
+      own.deadline = std::min(own.deadline, arrived + absl::Seconds(call.timeout_seconds()));
+    }
+    engine().Execute(call.request(), *payloads, own,
+                     [self, id = call.id(), arrived](absl::StatusOr<absl::Cord> reply) {
+                       self->Conclude(id, arrived, std::move(reply));
+                     });
+  }
+  Send({});
+}
+
+// Serialized messages that are joined have their repeated fields joined.
+void ExecuteStream::Conclude(uint64_t id, absl::Time arrived, absl::StatusOr<absl::Cord> reply) {
+  using Response = v1::ExecuteStreamResponse;
+  method_.Record(arrived, reply.status());
+  Response::Answer head;
+  head.set_id(id);
+  if (!reply.ok()) *head.mutable_error() = ToDetails(reply.status());
+  absl::Cord answer = head.SerializeAsCord();
+  if (reply.ok()) AppendField(Response::Answer::kResponseFieldNumber, *std::move(reply), answer);
+  absl::Cord message;
+  AppendField(Response::kAnswersFieldNumber, std::move(answer), message);
+  Send(std::move(message));
+}
+
+}  // namespace fuseline

@@ -1,0 +1,96 @@
+#include "server/stream.h"
+
+#include <utility>
+
+#include "proto/status_codec.h"
+#include "proto/wire.h"
+
+namespace fuseline {
+namespace {
+
+constexpr size_t kMostUnsentBytes = 64 << 20;
+
+}  // namespace
+
+void Stream::Start() {
+  self_ = shared_from_this();
+  mutex_.lock();
+  Advance();
+}
+
+void Stream::Close(absl::Status verdict) {
+  mutex_.lock();
+  if (!verdict_ || verdict_->ok()) verdict_ = std::move(verdict);
+  Advance();
+}
+
+void Stream::OnReadDone(bool ok) {
+  if (!ok) {
+    Close(absl::OkStatus());
+    return;
+  }
+  mutex_.lock();
+  if (verdict_) {
+    mutex_.unlock();
+    return;
+  }
+  grpc::ByteBuffer message;
+  message.Swap(&incoming_);
+  const int64_t number = received_++;
+  ++owed_;
+  reading_ = false;
+  Advance();
+  Receive(message, number);
+}
+
+void Stream::Owe(int more) {
+  const absl::MutexLock lock(mutex_);
+  owed_ += more;
+}
+
+void Stream::Send(absl::Cord answer) {
+  mutex_.lock();
+  --owed_;
+  if (!gone_ && !answer.empty()) {
+    unsent_bytes_ += answer.size();
+    if (unsent_.empty() || unsent_.back().size() + answer.size() > rules_.joined_bytes) {
+      unsent_.emplace_back();
+    }
+    unsent_.back().Append(std::move(answer));
+  }
+  Advance();
+}
+
+void Stream::OnWriteDone(bool ok) {
+  outgoing_.Clear();  // It may hold staging memory.
+  mutex_.lock();
+  writing_ = false;
+  if (!ok) {
+    verdict_ = absl::CancelledError("the client is gone");
+    gone_ = true;
+    unsent_.clear();
+  }
+  Advance();
+}
+
+void Stream::Advance() {
+  const bool room =
+      owed_ + std::ssize(unsent_) < rules_.most_owed && unsent_bytes_ < kMostUnsentBytes;
+  if (!verdict_ && room && !std::exchange(reading_, true)) StartRead(&incoming_);
+  if (!writing_ && !unsent_.empty()) {
+    writing_ = true;
+    const absl::Cord message = std::move(unsent_.front());
+    unsent_.pop_front();
+    unsent_bytes_ -= message.size();
+    mutex_.unlock();  // The write may go all the way to the socket, and more answers gather.
+    outgoing_ = ToByteBuffer(message);
+    StartWrite(&outgoing_);
+    return;
+  }
+  if (verdict_ && owed_ == 0 && !writing_ && !std::exchange(finished_, true)) {
+    Finish(ToGrpcStatus(*verdict_));
+  }
+  mutex_.unlock();
+}
+
+}  // namespace fuseline

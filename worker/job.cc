@@ -1,0 +1,28 @@
+#include "worker/job.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fuseline {
+
+absl::Status Patience::At(absl::Time now) const {
+  if (deadline <= now) return absl::DeadlineExceededError("the deadline passed in the queue");
+  if (cancelled != nullptr && *cancelled) return absl::CancelledError("the caller has gone");
+  return absl::OkStatus();
+}
+
+Abandoned::~Abandoned() {
+  for (auto& [job, reason] : claimed_) job.done(reason);
+}
+
+bool Abandoned::Claim(Job& job, absl::Duration margin) {
+  absl::Status reason = job.patience.At(now_ + margin);
+  if (reason.ok()) {
+    next_deadline_ = std::min(next_deadline_, job.patience.deadline);
+    return false;
+  }
+  claimed_.emplace_back(std::move(job), std::move(reason));
+  return true;
+}
+
+}  // namespace fuseline
