@@ -12,7 +12,7 @@ BUILD := build
 BIN := $(BUILD)/bin
 FOLDERS := bench client demo files graph kernels proto server tests worker
 SOURCES = $(shell find $(FOLDERS) -name '*.cc' -o -name '*.h' -o -name '*.cl')
-PACKED := fuseline-server fuseline fuseline-tests fuseline-bench fuseline-demo
+PACKED := fuseline-server fuseline fuseline-tests fuseline-bench fuseline-demo fuseline-echo
 
 export PATH := $(CURDIR)/.env/bin:$(PATH)
 # Clones share compiled objects, although each has its own paths and its own copy of the compiler.

@@ -9,3 +9,6 @@ target_compile_options(fuseline-loops PRIVATE -O3 -march=native)
 set_target_properties(fuseline-loops PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 add_dependencies(fuseline-bench fuseline-loops)
+
+add_executable(fuseline-echo serving/echo.cc)
+target_link_libraries(fuseline-echo PRIVATE mimalloc fuseline_proto CLI11::CLI11)

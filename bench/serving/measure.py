@@ -1,0 +1,181 @@
+"""Times the server against a bare gRPC echo and against its own limits, on loopback."""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import startup
+from rig import CORES, ROOT, Rig, cpu_seconds, resident_bytes
+
+TINY = ("relu", "f32:1x16")
+DIGITS = ("digits",)
+RESNET = ("resnet50",)
+UNARY = ("--unary", f"--connections={max(2, CORES // 2)}", "--concurrency=256")
+STREAM = (f"--connections={max(2, CORES // 4)}", "--concurrency=2048")
+OPEN_INFERENCE = "--protocol=open-inference"
+
+
+@dataclass
+class Row:
+    """A figure that should be `at_least` or `at_most` its target."""
+
+    name: str
+    figure: float
+    detail: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def __str__(self) -> str:
+        target, met = "", ""
+        if self.at_least is not None:
+            target, met = f"≥ {self.at_least:g}", "yes" if self.figure >= self.at_least else "no"
+        if self.at_most is not None:
+            target, met = f"≤ {self.at_most:g}", "yes" if self.figure <= self.at_most else "no"
+        return f"| {self.name} | {target} | **{self.figure:.3g}** | {self.detail} | {met} |"
+
+
+def rates(name: str, ours: float, theirs: float, at_least: float | None = None) -> Row:
+    return Row(name, ours / theirs, f"{ours:,.0f} and {theirs:,.0f} a second", at_least=at_least)
+
+
+def times(name: str, ours: float, theirs: float, at_most: float | None = None) -> Row:
+    return Row(name, ours / theirs, f"{ours:.3g} and {theirs:.3g} ms", at_most=at_most)
+
+
+def tiny(rig: Rig, _: Path | None) -> Iterator[Row]:
+    echoes = [
+        (rig.rate(at, TINY, *UNARY), rig.median(at, TINY, "--unary")) for at in rig.echoes(64)
+    ]
+    rate, median = max(each[0] for each in echoes), min(each[1] for each in echoes)
+    with rig.server() as ours:
+        at = ours.address
+        yield rates("Tiny unary calls, over the echo's", rig.rate(at, TINY, *UNARY), rate, 0.85)
+        yield times(
+            "Their p50 alone, over the echo's", rig.median(at, TINY, "--unary"), median, 1.35
+        )
+        yield rates("Through the stream, over the echo's", rig.rate(at, TINY, *STREAM), rate, 5)
+        yield times("Their p50 alone, over the echo's", rig.median(at, TINY), median)
+        time.sleep(0.5)
+        before = cpu_seconds(ours.process.pid)
+        time.sleep(2 * rig.seconds)
+        idle = (cpu_seconds(ours.process.pid) - before) / (2 * rig.seconds)
+        yield Row("Idle, in percent of a core", 100 * idle, at_most=1)
+
+
+def batching(rig: Rig, _: Path | None) -> Iterator[Row]:
+    with rig.server() as on, rig.server("--max-batch=1") as off:
+        for name, target in (
+            ("A small add", ("add", "f32:1x256", "f32:1x256")),
+            ("Digits", DIGITS),
+        ):
+            busy = [rig.rate(each.address, target, *STREAM) for each in (on, off)]
+            yield rates(f"{name}, batching on over off", busy[0], busy[1], 5)
+            alone = [rig.median(each.address, target) for each in (on, off)]
+            yield times("Its p50 alone, on over off", alone[0], alone[1])
+
+
+def sizes(rig: Rig, _: Path | None) -> Iterator[Row]:
+    """A ReLU of bytes with one request in flight, so the answer is as large as the request."""
+    with rig.server("--shared-memory") as ours:
+        for size in (64, 64 << 10, 1 << 20, 16 << 20, 256 << 20):
+            operation, model = ("relu", f"u8:{size}"), ("bytes", f"u8:{size}")
+            echo = min(rig.median(at, operation, "--unary") for at in rig.echoes(size))
+            own = rig.median(ours.address, operation)
+            wire = rig.median(ours.address, model, OPEN_INFERENCE)
+            shared = rig.median(ours.address, model, OPEN_INFERENCE, "--shared-memory")
+            others = f"; Open Inference {wire:.3g}, with shared memory {shared:.3g}"
+            row = times(f"p50 of {size:,} bytes, over the echo's", own, echo)
+            row.detail += others
+            yield row
+
+
+def overload(rig: Rig, server: str, pid: int, target: tuple[str, ...], peak: float) -> Row:
+    before = resident_bytes(pid)
+    flags = (f"--rate={3 * peak}", "--arrivals=poisson", f"--timeout={max(0.1, 20 / peak)}")
+    row = rates(
+        "Goodput at 3x capacity, over the peak", rig.rate(server, target, *flags), peak, 0.9
+    )
+    row.detail += f"; memory grew by {(resident_bytes(pid) - before) >> 20} MiB"
+    return row
+
+
+def in_process_rate(rig: Rig, model: Path) -> float:
+    inputs = [{"dtype": "F16", "shape": [32, 3, 224, 224]}]
+    line = json.dumps({"model": str(model), "inputs": inputs})
+    command = [rig.bin_dir / "fuseline-bench"]
+    done = subprocess.run(command, input=line, capture_output=True, text=True, check=True)
+    return 32 / float(json.loads(done.stdout)["seconds"])
+
+
+def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
+    if model is None:
+        return
+    startup.install(model, rig.models)
+    (rig.models / model.name).rename(rig.models / "resnet50.onnx")
+    busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128")
+    with rig.server("--shared-memory") as ours:
+        at, limit = ours.address, in_process_rate(rig, model)
+        image = ("relu", "f16:1x3x224x224")
+        echo = max(rig.rate(each, image, *busy) for each in rig.echoes(2000))
+        shared = rig.rate(at, RESNET, OPEN_INFERENCE, "--shared-memory", *busy)
+        yield rates("ResNet-50 by shared memory, over batch 32 in process", shared, limit, 0.85)
+        peak = rig.rate(at, RESNET, *busy)
+        yield rates("By TCP, over the lower of that and the echo", peak, min(limit, echo), 0.8)
+        (run,) = rig.load(at, RESNET, f"--rate={0.7 * peak}", "--arrivals=poisson", busy[0])
+        yield times("At 70% of that, p99 over p50", *map(run["latency_ms"].get, ("p99", "p50")), 3)
+        yield overload(
+            rig, at, ours.process.pid, (*RESNET, OPEN_INFERENCE, "--shared-memory", busy[0]), shared
+        )
+    (rig.models / "resnet50.onnx").unlink()
+
+
+def start(rig: Rig, model: Path | None) -> Iterator[Row]:
+    if model is None:
+        return
+    began = startup.time_start(rig.bin_dir, model, warm_runs=3)
+    yield Row("Start, warm, in seconds", statistics.median(began.warm_seconds), at_most=1)
+    yield Row("Start, cold", began.cold_seconds, f"{began.programs} programs", at_most=15)
+    calls = startup.time_disturbance(rig.bin_dir, model, margin_seconds=1).while_loading
+    yield Row("A tiny model's worst ms during a load", 1000 * max(calls), startup.describe(calls))
+
+
+GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {
+    group.__name__: group for group in (tiny, batching, sizes, resnet, start)
+}
+
+
+def install_models(folder: Path) -> None:
+    shutil.copytree(ROOT / "demo" / "digits", folder / "digits")
+    inputs = [{"name": "x", "dtype": "U8", "shape": [-1]}]
+    (folder / "bytes.json").write_text(json.dumps(startup.TINY | {"inputs": inputs}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all by default")
+    add("--resnet", type=Path, metavar="FILE", help="ResNet-50 in F16, for the last two groups")
+    add("--seconds", type=float, default=2, help="of each measurement")
+    add("--bin-dir", type=Path, default=ROOT / "build" / "bin", metavar="DIR")
+    args = parser.parse_args()
+    if unknown := set(args.groups) - set(GROUPS):
+        sys.exit(f"{', '.join(sorted(unknown))}: the groups are {', '.join(GROUPS)}")
+    print("| What | Target | Measured | From | Met |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        install_models(Path(folder))
+        rig = Rig(args.bin_dir.resolve(), Path(folder), args.seconds)
+        for name in args.groups or GROUPS:
+            for row in GROUPS[name](rig, args.resnet):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The servers under test, and `fuseline bench` as their one client."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "tests" / "tool"))
+from harness import Server  # noqa: E402
+
+CORES = len(os.sched_getaffinity(0))
+Run = dict[str, Any]  # One of the "runs" of bench's JSON.
+
+
+@dataclass
+class Rig:
+    bin_dir: Path
+    models: Path
+    seconds: float  # Of each measurement.
+
+    @contextmanager
+    def server(self, *flags: str) -> Iterator[Any]:
+        with Server(self.bin_dir, "--models", self.models, *flags, log=subprocess.DEVNULL) as ours:
+            yield ours
+
+    def echoes(self, reply_bytes: int) -> Iterator[str]:
+        """The address of an echo on each of gRPC's two asynchronous interfaces, in turn."""
+        for queues in (0, max(1, CORES // 2)):
+            flags = [f"--reply-bytes={reply_bytes}", f"--queues={queues}"]
+            command = [str(self.bin_dir / "fuseline-echo"), *flags]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as echo:
+                try:
+                    yield next(iter(echo.stdout or ())).split()[-1]
+                finally:
+                    echo.kill()
+
+    def load(self, address: str, target: Sequence[str], *flags: str) -> list[Run]:
+        """Failed requests are part of the result."""
+        times = [f"--duration={self.seconds}", f"--warm-up={self.seconds / 3}"]
+        tool = [str(self.bin_dir / "fuseline"), "--server", address]
+        command = [*tool, "bench", *target, *times, *flags, "--json=-"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if not done.stdout:
+            raise RuntimeError(done.stderr)
+        runs: list[Run] = json.loads(done.stdout)["runs"]
+        return runs
+
+    def rate(self, address: str, target: Sequence[str], *flags: str) -> float:
+        """The best goodput of a sweep, in requests a second."""
+        return max(float(run["goodput"]) for run in self.load(address, target, *flags))
+
+    def median(self, address: str, target: Sequence[str], *flags: str) -> float:
+        """With one request in flight, in milliseconds."""
+        (run,) = self.load(address, target, "--concurrency=1", "--connections=1", *flags)
+        return float(run["latency_ms"]["p50"])
+
+
+def resident_bytes(pid: int, field: str = "VmRSS") -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.split(f"{field}:")[1].split()[0])
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
