@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import peer_triton
 import startup
-from rig import CORES, ROOT, Rig, cpu_seconds, resident_bytes
+from rig import CORES, ROOT, Rig, Run, cpu_seconds, resident_bytes
 
 TINY = ("relu", "f32:1x16")
 DIGITS = ("digits",)
@@ -147,8 +148,53 @@ def start(rig: Rig, model: Path | None) -> Iterator[Row]:
     yield Row("A tiny model's worst ms during a load", 1000 * max(calls), startup.describe(calls))
 
 
+def at_equal_p99(name: str, ours: list[Run], theirs: list[Run], at_least: float | None) -> Row:
+    """Their best level, against our best whose p99 is no higher."""
+    best = max(theirs, key=lambda run: run["goodput"])
+    p99 = best["latency_ms"]["p99"]
+    within = [run["goodput"] for run in ours if run["latency_ms"]["p99"] <= p99]
+    row = rates(name, max(within, default=0), best["goodput"], at_least)
+    row.detail += f" within a p99 of {p99:.3g} ms"
+    return row
+
+
+def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
+    if (home := peer_triton.home()) is None:
+        print("triton: skipped, since nvidia-pytriton is not installed", file=sys.stderr)
+        return
+    (rig.models / "tiny.json").write_text(json.dumps(startup.TINY))
+    sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=16:512")
+    images, logits = str(ROOT / "demo" / "digits" / "images.npy"), str(rig.models / "logits.npy")
+
+    def theirs(model: str, settings: peer_triton.Settings) -> list[Run]:
+        with peer_triton.serve(home, model, settings) as at:
+            if model == "digits":
+                (run,) = rig.load(at, (model, images), OPEN_INFERENCE, f"--expect={logits}")
+                if run["failed"] or not run["answered"]:
+                    raise RuntimeError(f"Triton did not give our logits: {run['errors']}")
+            return rig.load(at, (model,), *sweep)
+
+    for model in ("tiny", "digits"):
+        with rig.server() as ours:
+            tool = [str(rig.bin_dir / "fuseline"), "--server", ours.address]
+            command = [*tool, "run", "digits", images, "-o", logits]
+            subprocess.run(command, capture_output=True, check=True)
+            unary = rig.load(ours.address, (model,), *sweep)
+            stream = rig.load(ours.address, (model,), STREAM[0], "--concurrency=16:4096")
+        tried = {settings: theirs(model, settings) for settings in peer_triton.CANDIDATES}
+        best = max(tried, key=lambda each: max(run["goodput"] for run in tried[each]))
+        name = f"{model.capitalize()} by Open Inference, over Triton's {peer_triton.BACK_END}"
+        row = at_equal_p99(name, unary, tried[best], 2)
+        row.detail += f"; {best}"
+        yield row
+        yield at_equal_p99("By our own stream, over the same", stream, tried[best], None)
+        # With no model to run, this shows about the most that a better back end could do.
+        cached = theirs(model, peer_triton.Settings(cached=True))
+        yield at_equal_p99("By Open Inference, over Triton's response cache", unary, cached, None)
+
+
 GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {
-    group.__name__: group for group in (tiny, batching, sizes, resnet, start)
+    group.__name__: group for group in (tiny, batching, sizes, triton, resnet, start)
 }
 
 
