@@ -11,4 +11,4 @@ set_target_properties(fuseline-loops PROPERTIES
 add_dependencies(fuseline-bench fuseline-loops)
 
 add_executable(fuseline-echo serving/echo.cc)
-target_link_libraries(fuseline-echo PRIVATE mimalloc fuseline_proto CLI11::CLI11)
+target_link_libraries(fuseline-echo PRIVATE fuseline_allocator fuseline_proto CLI11::CLI11)

@@ -13,5 +13,5 @@ target_link_libraries(fuseline_load PUBLIC fuseline_client fuseline_oip absl::sy
 
 add_executable(fuseline tool/bench.cc tool/bench_workload.cc tool/commands.cc tool/description.cc
                tool/flags.cc tool/main.cc tool/operation.cc tool/request.cc tool/target.cc)
-target_link_libraries(fuseline PRIVATE mimalloc fuseline_files fuseline_load absl::log_initialize
+target_link_libraries(fuseline PRIVATE fuseline_allocator fuseline_files fuseline_load absl::log_initialize
                       absl::str_format CLI11::CLI11)

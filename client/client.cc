@@ -7,10 +7,12 @@
 #include <future>
 #include <optional>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
@@ -27,8 +29,14 @@ constexpr std::string_view kRegisterGraph = "RegisterGraph";
 
 // A larger request gains little from a stream, and would hold up the others there.
 constexpr size_t kMostStreamedBytes = 32 << 10;
-// This many requests in a row take the same stream, so that they can share a message.
-constexpr size_t kTrain = 64;
+
+// A thread's requests take one stream for a while, so that they can share a message, and different
+// threads mostly take different ones.
+size_t Train() {
+  constexpr size_t kLength = 256;
+  thread_local size_t sent = absl::HashOf(std::this_thread::get_id());
+  return sent++ / kLength;
+}
 
 template <typename Response, typename Start>
 absl::StatusOr<Response> Blocking(Start start) {
@@ -71,7 +79,7 @@ class Client::Impl {
       return Start(kExecute, Serialize(request), request.graph_id(), std::move(done));
     }
     const auto bytes = std::make_shared<const std::string>(request.SerializeAsString());
-    Connection& connection = connections_[streamed_++ / kTrain % connections_.size()];
+    Connection& connection = connections_[Train() % connections_.size()];
     done = Counted(std::move(done));
     if (request.has_graph_id()) {
       done = [this, &connection, bytes, id = request.graph_id(), deadline = Deadline(),
@@ -153,7 +161,6 @@ class Client::Impl {
   const ClientOptions options_;
   std::deque<Connection> connections_;
   std::atomic<size_t> turn_ = 0;
-  std::atomic<size_t> streamed_ = 0;
 
   // The client and each unanswered call have a share in `open_`, and the last one notifies.
   absl::Notification idle_;

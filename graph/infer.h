@@ -38,7 +38,7 @@ struct Signature {
   std::vector<TensorType> outputs;
   bool rows_independent = false;
   int64_t transfer_bytes = 0;       // Of the inputs and the outputs.
-  int64_t largest_value_bytes = 0;  // Among those that are not constants.
+  int64_t largest_value_bytes = 0;  // Among those that depend on an input.
 };
 
 // Fails as InferTypes does.

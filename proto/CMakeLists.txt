@@ -15,6 +15,9 @@ add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.pro
 add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc wire.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor)
 
+add_library(fuseline_allocator OBJECT allocator.cc)
+target_link_libraries(fuseline_allocator PUBLIC mimalloc PRIVATE fuseline_options)
+
 # Not for the SDK: a client's program may well link other copies.
 add_service_library(fuseline_oip inference/inference.proto)
 add_library(fuseline_health STATIC grpc/health/v1/health.proto)

@@ -47,16 +47,16 @@ absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Dec
   return Call::From(request, served->model, how);
 }
 
-void Engine::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
+void Engine::Intake::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
                      const Patience& patience, Answer answer) {
   std::shared_ptr<ServedModel> served;
-  absl::StatusOr<Call> call = Decode(request, {&payloads}, served);
+  absl::StatusOr<Call> call = engine_.Decode(request, {&payloads}, served);
   Priority priority = request.priority() == v1::HIGH ? Priority::kHigh : Priority::kNormal;
   if (request.priority() == v1::LOW) priority = Priority::kLow;
   Run(std::move(served), std::move(call), {priority, patience}, &Call::Reply, std::move(answer));
 }
 
-void Engine::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
+void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
                  const Urgency& urgency, Reply reply, Answer answer) {
   const absl::Time queued = absl::Now();
   if (!call.ok()) {
@@ -66,18 +66,24 @@ void Engine::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
   Job job = call->TakeJob();
   job.priority = urgency.priority;
   job.patience = urgency.patience;
-  job.done = [this, served = std::move(served), call = *std::move(call), queued,
+  job.done = [&metrics = *engine_.metrics_, served = std::move(served), call = *std::move(call), queued,
               reply = std::move(reply),
               answer = std::move(answer)](const absl::StatusOr<Outcome>& outcome) mutable {
-    if (outcome.ok()) metrics_->RecordOutcome(*outcome, queued);
+    if (outcome.ok()) metrics.RecordOutcome(*outcome, queued);
     const absl::Status status = outcome.ok() ? call.CheckOutcome(*outcome) : outcome.status();
     absl::StatusOr<absl::Cord> response = status.ok() ? reply(call, *outcome, queued) : status;
     if (served != nullptr && response.ok()) served->statistics.Record(queued, outcome);
     if (served != nullptr && !response.ok()) served->statistics.Record(queued, response.status());
     answer(std::move(response));
   };
-  scheduler_.Submit(std::move(job), [&](Job& admitted) { workers_[0]->Stage(admitted); });
-  sweeper_.SweepAt(urgency.patience.deadline);
+  jobs_.push_back(std::move(job));
+}
+
+Engine::Intake::~Intake() {
+  absl::Time deadline = absl::InfiniteFuture();
+  for (const Job& job : jobs_) deadline = std::min(deadline, job.patience.deadline);
+  engine_.scheduler_.Submit(absl::MakeSpan(jobs_), [&](Job& large) { engine_.workers_[0]->Stage(large); });
+  engine_.sweeper_.SweepAt(deadline);
 }
 
 void Engine::Cancel(std::atomic<bool>& cancelled) {

@@ -43,20 +43,37 @@ class Engine {
   // Sets environment variables for the drivers, so call it before starting other threads.
   static absl::StatusOr<std::unique_ptr<Engine>> Start(const EngineOptions& options);
 
-  // Validates on the caller's thread, never waits for a device, and keeps no reference to the
-  // request. The answer may come before it returns.
-  void Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
-               const Patience& patience, Answer answer);
+  // Calls that arrived together. Each is validated on the caller's thread, and a bad one is answered
+  // at once. The others are queued when this is destroyed. Not thread-safe.
+  class Intake {
+   public:
+    explicit Intake(Engine& engine) : engine_(engine) {}
+    Intake(const Intake&) = delete;
+    Intake& operator=(const Intake&) = delete;
+    ~Intake();
 
-  // What Execute does after decoding, for any protocol. `served` is the model that the call is to,
-  // if any, and counts a call that failed to decode too. `reply` makes the answer of one that ran.
-  using Reply = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Call&, const Outcome&,
-                                                              absl::Time queued)>;
-  void Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call, const Urgency& urgency,
-           Reply reply, Answer answer);
+    // Keeps no reference to the request.
+    void Execute(const v1::ExecuteRequest& request, const Payloads& payloads, const Patience& patience,
+                 Answer answer);
+
+    // What Execute does after decoding, for any protocol. `served` is the model that the call is to,
+    // if any, and counts a call that failed to decode too. `reply` makes the answer of one that ran.
+    using Reply = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Call&, const Outcome&, absl::Time queued)>;
+    void Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call, const Urgency& urgency,
+             Reply reply, Answer answer);
+
+   private:
+    Engine& engine_;
+    std::vector<Job> jobs_;
+  };
 
   // Sets the flag of a Patience, and soon answers its calls that are still waiting.
   void Cancel(std::atomic<bool>& cancelled);
+
+  // Fails as Run would for want of room.
+  absl::Status CheckRoom(const Model& model, const Urgency& urgency, int64_t bytes) {
+    return scheduler_.CheckRoom(&model, urgency.priority, urgency.patience.deadline, bytes);
+  }
 
   // An input that `fill` writes, on the caller's thread, where the devices fetch it best.
   absl::StatusOr<absl::Cord> Stage(int64_t bytes, absl::FunctionRef<absl::Status(char*)> fill);

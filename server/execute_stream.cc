@@ -22,13 +22,14 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
   }
   Owe(calls->calls_size());
   const auto self = std::static_pointer_cast<ExecuteStream>(shared_from_this());
-  for (const v1::ExecuteStreamRequest::Call& call : calls->calls()) {
-    Patience own = patience();
-    if (call.timeout_seconds() > 0) {
-      own.deadline = std::min(own.deadline, arrived + absl::Seconds(call.timeout_seconds()));
+  Engine::Intake intake(engine());
+  for (const v1::ExecuteStreamRequest::Call& each : calls->calls()) {
+    Patience own = call().patience();
+    if (each.timeout_seconds() > 0) {
+      own.deadline = std::min(own.deadline, arrived + absl::Seconds(each.timeout_seconds()));
     }
-    engine().Execute(call.request(), *payloads, own,
-                     [self, id = call.id(), arrived](absl::StatusOr<absl::Cord> reply) {
+    intake.Execute(each.request(), *payloads, own,
+                     [self, id = each.id(), arrived](absl::StatusOr<absl::Cord> reply) {
                        self->Conclude(id, arrived, std::move(reply));
                      });
   }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include "server/stream.h"
 
@@ -11,8 +13,9 @@ namespace fuseline {
 // Each call is answered when it is done, together with any others that are by the next write.
 class ExecuteStream final : public Stream {
  public:
-  ExecuteStream(Engine& engine, const grpc::CallbackServerContext& context, Metrics::Method& method)
-      : Stream(engine, context, {.most_owed = 1 << 16, .joined_bytes = 1 << 20}), method_(method) {}
+  // Its calls count as Execute's.
+  ExecuteStream(Engine& engine, std::shared_ptr<Call> call)
+      : Stream(engine, std::move(call), {.most_owed = 1 << 16, .joined_bytes = 1 << 20}), method_(engine.metrics()->Of("Execute")) {}
 
  private:
   void Receive(grpc::ByteBuffer message, int64_t number) override;

@@ -4,7 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "absl/base/no_destructor.h"
 #include "absl/time/clock.h"
 #include "graph/failure.h"
 #include "prometheus/gauge.h"
@@ -12,14 +11,8 @@
 namespace fuseline {
 namespace {
 
-using Buckets = prometheus::Histogram::BucketBoundaries;
-
-const Buckets& Seconds() {
-  static const absl::NoDestructor<Buckets> kBuckets({25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3,
-                                                     2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25,
-                                                     0.5, 1, 2.5, 5, 10});
-  return *kBuckets;
-}
+constexpr auto kSeconds = std::to_array<double>({25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10});
+constexpr auto kBatchSizes = std::to_array<double>({1, 2, 4, 8, 16, 32, 64, 128, 256});
 
 template <typename Metric>
 prometheus::Family<Metric>& AddFamily(prometheus::Registry& registry, const std::string& name,
@@ -39,59 +32,61 @@ using prometheus::Histogram;
 Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers)
     : scheduler_(scheduler),
       workers_(workers),
-      requests_(AddFamily<Counter>(registry_, "requests_total", "Calls answered, by status code.")),
       validation_failures_(
           AddFamily<Counter>(registry_, "validation_failures_total", "Calls refused as invalid.")),
-      request_duration_(AddFamily<Histogram>(registry_, "request_duration_seconds",
-                                             "Time from a call's arrival to its answer.")),
-      queue_duration_(AddFamily<Histogram>(registry_, "queue_duration_seconds",
-                                           "Time that a request waited for its batch to start.")
-                          .Add({}, Seconds())),
-      batch_size_(AddFamily<Histogram>(registry_, "batch_size", "Requests in a batch.")
-                      .Add({}, Buckets{1, 2, 4, 8, 16, 32, 64, 128, 256})) {
-  auto& durations = AddFamily<Histogram>(registry_, "device_duration_seconds",
-                                         "Time that a request's batch spent on the device.");
+      queue_duration_(kSeconds),
+      batch_size_(kBatchSizes) {
   for (const std::unique_ptr<Worker>& worker : workers) {
-    const int index = worker->info().index;
-    device_durations_[index] = &durations.Add({{"device", std::to_string(index)}}, Seconds());
+    device_durations_.try_emplace(worker->info().index, kSeconds);
   }
 }
 
-Metrics::Method::Method(Metrics& metrics, std::string_view name)
-    : metrics_(metrics),
-      name_(name),
-      successes_(CounterOf(absl::StatusCode::kOk)),
-      duration_(metrics.request_duration_.Add({{"method", name_}}, Seconds())) {}
-
-Counter& Metrics::Method::CounterOf(absl::StatusCode code) {
-  return metrics_.requests_.Add({{"method", name_}, {"code", absl::StatusCodeToString(code)}});
-}
+Metrics::Method::Method(Metrics& metrics) : metrics_(metrics), duration_(kSeconds) {}
 
 void Metrics::Method::Record(absl::Time arrived, const absl::Status& status) {
-  (status.ok() ? successes_ : CounterOf(status.code())).Increment();
+  ++calls_.at(static_cast<int>(status.code()));
   duration_.Observe(absl::ToDoubleSeconds(absl::Now() - arrived));
   if (const std::optional<Failure> failure = GetFailure(status)) {
-    metrics_.validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}})
-        .Increment();
+    metrics_.validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}}).Increment();
   }
 }
 
 Metrics::Method& Metrics::Of(std::string_view name) {
   const absl::MutexLock lock(mutex_);
-  return methods_.try_emplace(name, *this, name).first->second;
+  return methods_.try_emplace(name, *this).first->second;
 }
 
 void Metrics::RecordOutcome(const Outcome& outcome, absl::Time queued) {
   queue_duration_.Observe(absl::ToDoubleSeconds(outcome.started - queued));
-  device_durations_.at(outcome.device)->Observe(absl::ToDoubleSeconds(outcome.device_time));
+  device_durations_.at(outcome.device).Observe(absl::ToDoubleSeconds(outcome.device_time));
   if (outcome.place_in_batch == 0) batch_size_.Observe(outcome.batch_size);
 }
 
-std::vector<prometheus::MetricFamily> Metrics::Collect() const {
-  prometheus::Registry now;
+void Metrics::CollectCalls(prometheus::Registry& now) const {
   AddFamily<Gauge>(now, "queue_depth", "Requests accepted and not yet answered.")
       .Add({})
       .Set(scheduler_.depth());
+  queue_duration_.CopyTo(AddFamily<Histogram>(now, "queue_duration_seconds",
+                                              "Time that a request waited for its batch to start."));
+  batch_size_.CopyTo(AddFamily<Histogram>(now, "batch_size", "Requests in a batch."));
+  auto& requests = AddFamily<Counter>(now, "requests_total", "Calls answered, by status code.");
+  auto& durations = AddFamily<Histogram>(now, "request_duration_seconds",
+                                         "Time from a call's arrival to its answer.");
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [name, method] : methods_) {
+    const prometheus::Labels::value_type label = {"method", std::string(name)};
+    method.duration_.CopyTo(durations, {label});
+    for (size_t code = 0; code < method.calls_.size(); ++code) {
+      if (method.calls_[code] == 0) continue;
+      requests.Add({label, {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}})
+          .Increment(method.calls_[code]);
+    }
+  }
+}
+
+void Metrics::CollectDevices(prometheus::Registry& now) const {
+  auto& durations = AddFamily<Histogram>(now, "device_duration_seconds",
+                                         "Time that a request's batch spent on the device.");
   auto& busy = AddFamily<Counter>(now, "device_busy_seconds_total", "Time with a batch in flight.");
   auto& memory = AddFamily<Gauge>(now, "device_memory_bytes", "Arenas and resident constants.");
   auto& staging = AddFamily<Gauge>(now, "staging_bytes", "Host memory that a device reaches.");
@@ -101,6 +96,7 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
   for (const std::unique_ptr<Worker>& worker : workers_) {
     const DeviceCounters& counters = worker->counters();
     const prometheus::Labels::value_type device = {"device", std::to_string(worker->info().index)};
+    device_durations_.at(worker->info().index).CopyTo(durations, {device});
     busy.Add({device}).Increment(counters.busy_nanoseconds * 1e-9);
     memory.Add({device}).Set(counters.allocated_bytes);
     staging.Add({device}).Set(counters.staging_bytes);
@@ -110,6 +106,12 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
     hits.Add({device, {"cache", "program"}}).Increment(counters.program_hits);
     hits.Add({device, {"cache", "disk"}}).Increment(counters.disk_hits);
   }
+}
+
+std::vector<prometheus::MetricFamily> Metrics::Collect() const {
+  prometheus::Registry now;
+  CollectCalls(now);
+  CollectDevices(now);
   std::vector<prometheus::MetricFamily> families = registry_.Collect();
   for (prometheus::MetricFamily& family : now.Collect()) families.push_back(std::move(family));
   return families;

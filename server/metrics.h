@@ -2,14 +2,15 @@
 
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <cstdint>
 #include <map>
 #include <memory>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -17,8 +18,8 @@
 #include "prometheus/collectable.h"
 #include "prometheus/counter.h"
 #include "prometheus/family.h"
-#include "prometheus/histogram.h"
 #include "prometheus/registry.h"
+#include "server/histogram.h"
 #include "server/scheduler.h"
 #include "worker/worker.h"
 
@@ -27,21 +28,19 @@ namespace fuseline {
 // Thread-safe. Every label value comes from a fixed set, and none from a request.
 class Metrics final : public prometheus::Collectable {
  public:
-  // The series of one method, which are slow to look up.
   class Method {
    public:
-    Method(Metrics& metrics, std::string_view name);
+    explicit Method(Metrics& metrics);
 
     // Counts a call that ends now.
     void Record(absl::Time arrived, const absl::Status& status);
 
    private:
-    prometheus::Counter& CounterOf(absl::StatusCode code);
+    friend class Metrics;
 
     Metrics& metrics_;
-    const std::string name_;
-    prometheus::Counter& successes_;
-    prometheus::Histogram& duration_;
+    std::array<std::atomic<int64_t>, static_cast<int>(absl::StatusCode::kUnauthenticated) + 1> calls_{};
+    SharedHistogram duration_;
   };
 
   // Reads the scheduler and the workers at each scrape.
@@ -54,16 +53,17 @@ class Metrics final : public prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override;
 
  private:
+  void CollectCalls(prometheus::Registry& now) const;
+  void CollectDevices(prometheus::Registry& now) const;
+
   const Scheduler& scheduler_;
   absl::Span<const std::unique_ptr<Worker>> workers_;
   prometheus::Registry registry_;
-  prometheus::Family<prometheus::Counter>& requests_;
   prometheus::Family<prometheus::Counter>& validation_failures_;
-  prometheus::Family<prometheus::Histogram>& request_duration_;
-  prometheus::Histogram& queue_duration_;
-  absl::flat_hash_map<int, prometheus::Histogram*> device_durations_;  // By index.
-  prometheus::Histogram& batch_size_;
-  absl::Mutex mutex_;
+  SharedHistogram queue_duration_;
+  SharedHistogram batch_size_;
+  std::map<int, SharedHistogram> device_durations_;  // By index.
+  mutable absl::Mutex mutex_;
   std::map<std::string_view, Method> methods_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -40,15 +40,17 @@ absl::StatusOr<std::shared_ptr<const Graph>> Registry::Find(const std::string& i
 
 absl::StatusOr<std::shared_ptr<const Graph>> Registry::OneOff(const v1::Graph& graph) {
   constexpr size_t kMostBytes = 4096;
+  constexpr size_t kMostGraphs = 1024;
   const std::string text = graph.SerializeAsString();
   {
-    const absl::MutexLock lock(mutex_);
-    if (const auto* known = one_offs_.Find(text)) return *known;
+    const absl::ReaderMutexLock lock(one_offs_mutex_);
+    if (const auto known = one_offs_.find(text); known != one_offs_.end()) return known->second;
   }
   ASSIGN_OR_RETURN(std::shared_ptr<const Graph> decoded, DecodeGraph(graph, GraphId(graph)));
-  const absl::MutexLock lock(mutex_);
-  if (text.size() <= kMostBytes) one_offs_.Put(text, decoded);
-  return decoded;
+  if (text.size() > kMostBytes) return decoded;
+  const absl::MutexLock lock(one_offs_mutex_);
+  if (one_offs_.size() == kMostGraphs) one_offs_.clear();
+  return one_offs_.try_emplace(text, std::move(decoded)).first->second;
 }
 
 }  // namespace fuseline

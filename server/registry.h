@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "fuseline/v1/graph.pb.h"
@@ -39,8 +40,9 @@ class Registry {
   absl::Mutex mutex_;
   LruCache<std::string, std::shared_ptr<const Graph>> graphs_ ABSL_GUARDED_BY(mutex_){SIZE_MAX};
   int64_t constant_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  // By their serialized form.
-  LruCache<std::string, std::shared_ptr<const Graph>> one_offs_ ABSL_GUARDED_BY(mutex_){1024};
+  absl::Mutex one_offs_mutex_;
+  // By their serialized form. Keeping no order of use lets readers share the lock.
+  absl::flat_hash_map<std::string, std::shared_ptr<const Graph>> one_offs_ ABSL_GUARDED_BY(one_offs_mutex_);
 };
 
 }  // namespace fuseline

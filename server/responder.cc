@@ -1,6 +1,5 @@
 #include "server/responder.h"
 
-#include <atomic>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -9,21 +8,6 @@
 
 namespace fuseline {
 namespace {
-
-// gRPC deletes it only after Finish, so it outlives its job.
-class Waiting final : public grpc::ServerUnaryReactor {
- public:
-  explicit Waiting(Engine& engine) : engine_(engine) {}
-
-  const std::atomic<bool>* cancelled() const { return &cancelled_; }
-
-  void OnCancel() override { engine_.Cancel(cancelled_); }
-  void OnDone() override { delete this; }
-
- private:
-  Engine& engine_;
-  std::atomic<bool> cancelled_ = false;
-};
 
 void Finish(Responder::Reactor& reactor, Metrics::Method& method, absl::Time arrived,
             const absl::Status& status) {
@@ -52,25 +36,55 @@ Responder::Reactor* Responder::OffThread(std::string_view method, Context* conte
   return reactor;
 }
 
-Responder::Reactor* Responder::Later(Metrics::Method& method, Context* context,
-                                     grpc::ByteBuffer* response,
-                                     absl::FunctionRef<void(const Patience&, Answer)> start) {
-  auto* reactor = new Waiting(engine_);
-  start({absl::FromChrono(context->deadline()), reactor->cancelled()},
-        [&method, reactor, response, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
-          if (reply.ok()) *response = ToByteBuffer(*reply);
-          Finish(*reactor, method, arrived, reply.status());
-        });
-  return reactor;
+template <typename Call>
+void Responder::Listen(std::shared_ptr<const Listener<Call>> listener,
+                       grpc::ServerCompletionQueue* queue) {
+  const auto call = std::make_shared<Call>();
+  Sequel* ended = Then([this, call](bool) {
+    if (call->context.IsCancelled()) engine_.Cancel(call->cancelled);
+  });
+  call->context.AsyncNotifyWhenDone(ended);
+  listener->await(*call, queue, Then([=, this](bool arrived) {
+    if (!arrived) {
+      delete ended;
+      return;
+    }
+    Listen(listener, queue);
+    listener->take(call);
+  }));
 }
 
-Stream* Responder::Converse(std::shared_ptr<Stream> stream) {
-  stream->Start();
-  const absl::MutexLock lock(mutex_);
-  if (closing_) stream->Close(ShuttingDown());
-  std::erase_if(streams_, [](const std::weak_ptr<Stream>& other) { return other.expired(); });
-  streams_.push_back(stream);
-  return stream.get();
+template <typename Call>
+void Responder::Listen(Listener<Call> listener, const Queues& queues, int calls) {
+  const auto shared = std::make_shared<const Listener<Call>>(std::move(listener));
+  for (const auto& queue : queues.all()) {
+    for (int i = 0; i < calls; ++i) Listen(shared, queue.get());
+  }
+}
+
+void Responder::Serve(std::string_view method, const Queues& queues, Await<Unary> await, Handler handle) {
+  const auto take = [&counted = engine_.metrics()->Of(method), handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
+    grpc::ByteBuffer request;
+    request.Swap(&call->request);  // So that its bytes go once they are copied.
+    handle(*call, request, [&counted, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
+      counted.Record(arrived, reply.status());
+      Sequel* sent = Then([call](bool) {});
+      reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
+                 : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
+    });
+  };
+  Listen<Unary>({std::move(await), take}, queues, /*calls=*/256);
+}
+
+void Responder::Serve(const Queues& queues, Await<Stream::Call> await, Opener open) {
+  const auto take = [this, open = std::move(open)](std::shared_ptr<Stream::Call> call) {
+    const std::shared_ptr<Stream> stream = open(std::move(call));
+    const absl::MutexLock lock(mutex_);
+    closing_ ? stream->Close(ShuttingDown()) : stream->Start();
+    std::erase_if(streams_, [](const std::weak_ptr<Stream>& other) { return other.expired(); });
+    streams_.push_back(stream);
+  };
+  Listen<Stream::Call>({std::move(await), take}, queues, /*calls=*/1);
 }
 
 void Responder::CloseStreams() {

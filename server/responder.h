@@ -1,8 +1,9 @@
-// How both services answer calls, on gRPC's callback API: no call holds one of gRPC's threads while
-// it waits, and every call is counted and timed.
+// How both services answer calls: none holds one of gRPC's threads while it waits, and each is
+// counted and timed.
 
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -13,8 +14,10 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_context.h"
+#include "grpcpp/support/async_unary_call.h"
 #include "grpcpp/support/server_callback.h"
 #include "server/engine.h"
+#include "server/queues.h"
 #include "server/stream.h"
 #include "worker/task_pool.h"
 
@@ -26,13 +29,6 @@ struct Serving : Service {};
 template <typename Service, template <typename> typename First,
           template <typename> typename... Rest>
 struct Serving<Service, First, Rest...> : First<Serving<Service, Rest...>> {};
-
-// gRPC would keep a request's bytes until the call ends, long after they have been copied.
-inline grpc::ByteBuffer TakeBytes(const grpc::ByteBuffer* request) {
-  grpc::ByteBuffer bytes;
-  bytes.Swap(const_cast<grpc::ByteBuffer*>(request));
-  return bytes;
-}
 
 // Thread-safe. `method` labels metrics, and must be a literal.
 class Responder {
@@ -49,17 +45,32 @@ class Responder {
   Reactor* OffThread(std::string_view method, Context* context,
                      absl::AnyInvocable<absl::Status()> work);
 
-  // For work that waits for a device.
-  Reactor* Later(Metrics::Method& method, Context* context, grpc::ByteBuffer* response,
-                 absl::FunctionRef<void(const Patience&, Answer)> start);
+  // Serves a method that waits for a device. `await` is the service's function that asks for a call.
+  using Unary = Exchange<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>>;
+  template <typename Call>
+  using Await = std::function<void(Call&, grpc::ServerCompletionQueue*, Sequel*)>;
+  using Handler = std::function<void(const Unary&, grpc::ByteBuffer request, Answer)>;
+  void Serve(std::string_view method, const Queues& queues, Await<Unary> await, Handler handle);
 
-  // For any number of those.
-  Stream* Converse(std::shared_ptr<Stream> stream);
+  // Serves a stream of those.
+  using Opener = std::function<std::shared_ptr<Stream>(std::shared_ptr<Stream::Call>)>;
+  void Serve(const Queues& queues, Await<Stream::Call> await, Opener open);
 
   // Ends each stream once it has answered what it took. Left alone, one might never end.
   void CloseStreams();
 
  private:
+  template <typename Call>
+  struct Listener {
+    Await<Call> await;
+    std::function<void(std::shared_ptr<Call>)> take;
+  };
+
+  template <typename Call>
+  void Listen(std::shared_ptr<const Listener<Call>> listener, grpc::ServerCompletionQueue* queue);
+  template <typename Call>
+  void Listen(Listener<Call> listener, const Queues& queues, int calls);
+
   Engine& engine_;
   absl::Mutex mutex_;
   std::vector<std::weak_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);

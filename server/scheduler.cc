@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace fuseline {
@@ -19,7 +20,7 @@ int64_t SizeOf(const Job& job) {
 }  // namespace
 
 bool IsQueueFull(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) && status.message().starts_with(kQueueFull);
+  return absl::IsResourceExhausted(status) && absl::StrContains(status.message(), kQueueFull);
 }
 
 Scheduler::Key Scheduler::KeyOf(const Job& job) {
@@ -36,27 +37,31 @@ Scheduler::Flow& Scheduler::FlowOf(const Job& job) {
   return flow;
 }
 
-// A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
-bool Scheduler::HasRoom(const Flow& flow, int64_t bytes) const {
+absl::Status Scheduler::CheckRoom(const void* owner, Priority priority, absl::Time deadline, int64_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  const auto flow = flows_.find({owner, priority});
+  return flow == flows_.end() ? absl::OkStatus() : CheckRoom(flow->second, deadline, bytes);
+}
+
+absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t bytes) const {
+  // Without this, a flood would be copied in only to expire. Half the time is left for all else.
+  if (flow.overloaded && !flow.queues.empty() && now_() + 2 * flow.per_job * flow.load.jobs.load() > deadline) {
+    return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, " until past the deadline"));
+  }
+  // A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
   const auto fits = [&](const Load& load, int64_t sixteenths) {
     return load.jobs < options_.max_jobs * sixteenths / 16 &&
            load.bytes + bytes <= options_.max_bytes * sixteenths / 16;
   };
-  return total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18));
+  if (total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18))) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", depth(), " requests of ", total_.bytes.load(), " bytes"));
 }
 
-void Scheduler::Submit(Job job, absl::FunctionRef<void(Job&)> prepare) {
-  const int64_t bytes = job.signature->transfer_bytes;
-  Key key = KeyOf(job);
-  mutex_.lock();
-  Flow& flow = FlowOf(job);
-  if (!HasRoom(flow, bytes)) {
-    mutex_.unlock();
-    job.done(absl::ResourceExhaustedError(absl::StrCat(
-        kQueueFull, ": it holds ", depth(), " requests of ", total_.bytes.load(), " bytes")));
-    return;
-  }
-  const auto count = [this, &flow, bytes](int jobs) {
+// From now until it is answered.
+void Scheduler::Count(Job& job, Flow& flow) {
+  const auto count = [this, &flow, bytes = job.signature->transfer_bytes](int jobs) {
     for (Load* load : {&total_, &flow.load}) {
       load->bytes += jobs * bytes;
       load->jobs += jobs;
@@ -67,13 +72,30 @@ void Scheduler::Submit(Job job, absl::FunctionRef<void(Job&)> prepare) {
     count(-1);
     done(outcome);
   };
-  if (bytes >= kLargeTensorBytes) {
-    mutex_.unlock();
-    prepare(job);
-    mutex_.lock();
+}
+
+void Scheduler::Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepare) {
+  absl::InlinedVector<Key, 1> keys;
+  for (const Job& job : jobs) keys.push_back(KeyOf(job));
+  Abandoned refused(absl::InfinitePast());
+  mutex_.lock();
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    Job& job = jobs[i];
+    Flow& flow = FlowOf(job);
+    const int64_t bytes = job.signature->transfer_bytes;
+    if (absl::Status room = CheckRoom(flow, job.patience.deadline, bytes); !room.ok()) {
+      refused.Add(std::move(job), std::move(room));
+      continue;
+    }
+    Count(job, flow);
+    if (bytes >= kLargeTensorBytes) {
+      mutex_.unlock();
+      prepare(job);
+      mutex_.lock();
+    }
+    if (flow.queues.empty()) flow.served = std::max(flow.served, served_);
+    flow.queues[std::move(keys[i])].push_back(std::move(job));
   }
-  if (flow.queues.empty()) flow.served = std::max(flow.served, served_);
-  flow.queues[std::move(key)].push_back(std::move(job));
   WakeIdle();
 }
 
@@ -124,6 +146,9 @@ Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& aband
   auto most = static_cast<double>(options_.max_batch_bytes);
   if (options_.max_batch_time < absl::InfiniteDuration()) most = std::min(most, pace.largest());
 
+  // A batch may wait for another on its device, and its answers must still travel.
+  const absl::Duration margin = 3 * pace.Estimate(INT64_MAX);
+
   Batch batch;
   batch.reserve(std::min<size_t>(queue.size(), options_.max_batch_jobs));
   int64_t size = 0;
@@ -131,9 +156,9 @@ Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& aband
     Job& job = queue.front();
     if (!batch.empty() && static_cast<double>(size + SizeOf(job)) > most) break;
     // Under overload the oldest jobs would all end just too late, so they make way for others.
-    const bool backlog = static_cast<double>(std::ssize(queue) * SizeOf(job)) > most - size;
-    const bool hopeless_may_go = backlog && queue.size() > 1;
-    if (abandoned.Claim(job, hopeless_may_go ? 3 * pace.Estimate(INT64_MAX) : absl::Duration())) {
+    const bool backlog = queue.size() > 1 && (std::cmp_greater(queue.size() + batch.size(), options_.max_batch_jobs) || static_cast<double>(size + std::ssize(queue) * SizeOf(job)) > most);
+    if (abandoned.Claim(job, backlog ? margin : absl::Duration())) {
+      flow.overloaded |= backlog;
       continue;
     }
     size += SizeOf(job);
@@ -172,9 +197,11 @@ void Scheduler::Record(const Consumer& consumer, const Batch& batch, absl::Durat
   for (const Job& job : batch) size += SizeOf(job);
   const absl::MutexLock lock(mutex_);
   if (paces_.Find(key) == nullptr) paces_.Put(key, {});
-  Pace& pace = (*paces_.Find(key))[&consumer];
-  // The flow has paid about the estimate already.
-  FlowOf(batch[0]).served += time - pace.Estimate(size);
+  Paces& paces = *paces_.Find(key);
+  Pace& pace = paces[&consumer];
+  Flow& flow = FlowOf(batch[0]);
+  flow.served += time - pace.Estimate(size);  // It has paid about the estimate already.
+  flow.per_job = time / (batch.size() * paces.size());
   pace.Record(size, time, options_.max_batch_time);
 }
 

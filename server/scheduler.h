@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "absl/types/span.h"
 #include "graph/lru_cache.h"
 #include "server/pace.h"
 #include "worker/job.h"
@@ -52,9 +53,12 @@ class Scheduler final : public BatchSource {
                      std::function<absl::Time()> now = absl::Now)
       : options_(options), now_(std::move(now)) {}
 
-  // Calls `prepare` on a large job once there is room for it, before any device can take it. A
-  // job that there is no room for is answered at once with RESOURCE_EXHAUSTED.
-  void Submit(Job job, absl::FunctionRef<void(Job&)> prepare = [](Job&) {});
+  // Takes the jobs, and calls `prepare` on each large one once there is room for it, before any
+  // device can take it. One that there is no room for is answered at once with RESOURCE_EXHAUSTED.
+  void Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepare = [](Job&) {});
+
+  // The verdict that Submit would give, for a job whose inputs are costly even to look at.
+  absl::Status CheckRoom(const void* owner, Priority priority, absl::Time deadline, int64_t bytes);
 
   // An abandoned job is answered, and never runs.
   std::optional<Batch> Take(Consumer& consumer) override;
@@ -80,17 +84,20 @@ class Scheduler final : public BatchSource {
     Priority priority;
     Load load;  // While it has any, the flow stays.
     absl::Duration served;
+    absl::Duration per_job;   // In its last batch, over the devices that ran any.
+    bool overloaded = false;  // Whether it has lost a job to a backlog.
     absl::linked_hash_map<Key, std::deque<Job>> queues;  // Next turn first.
   };
 
   static Key KeyOf(const Job& job);
   Flow& FlowOf(const Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool HasRoom(const Flow& flow, int64_t bytes) const;
+  absl::Status CheckRoom(const Flow& flow, absl::Time deadline, int64_t bytes) const;
   Flow* NextFlow(const Consumer& consumer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool SuitsAnotherBetter(const Key& key, const Consumer& consumer)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& abandoned)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Count(Job& job, Flow& flow);
   void WakeIdle() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const SchedulerOptions options_;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -96,9 +97,13 @@ class RunningServer final : public Server {
     Configure(builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&oip_service_);
+    queues_.emplace(builder);
     grpc_ = builder.BuildAndStart();
     if (grpc_ == nullptr) return CannotListen("gRPC", address);
     SetServing(false);
+    service_.Start(*queues_);
+    oip_service_.Start(*queues_);
+    queues_->Start();
     std::ranges::transform(each, ports, each.begin(), WithPort);
     address_ = absl::StrJoin(each, ",");
     return absl::OkStatus();
@@ -123,6 +128,7 @@ class RunningServer final : public Server {
   Service service_;
   oip::Service oip_service_;
   std::unique_ptr<prometheus::Exposer> exposer_;
+  std::optional<Queues> queues_;
   std::unique_ptr<grpc::Server> grpc_;
   std::string address_;
   std::string metrics_address_;

@@ -7,18 +7,24 @@
 
 namespace fuseline {
 
-Service::Reactor* Service::Execute(Context* context, const grpc::ByteBuffer* request,
-                                   grpc::ByteBuffer* response) {
-  return respond_.Later(execute_, context, response, [&](const Patience& patience, Answer answer) {
-    v1::ExecuteRequest parsed;
-    const absl::StatusOr<Payloads> payloads = Payloads::Parse(TakeBytes(request), &parsed);
-    if (!payloads.ok()) return answer(payloads.status());
-    engine_.Execute(parsed, *payloads, patience, std::move(answer));
-  });
-}
-
-Stream* Service::ExecuteStream(Context* context) {
-  return respond_.Converse(std::make_shared<fuseline::ExecuteStream>(engine_, *context, execute_));
+void Service::Start(const Queues& queues) {
+  respond_.Serve(
+      "Execute", queues,
+      [this](Responder::Unary& call, auto* queue, Sequel* then) {
+        RequestExecute(&call.context, &call.request, &call.responder, queue, queue, then);
+      },
+      [this](const Responder::Unary& call, grpc::ByteBuffer bytes, Answer answer) {
+        v1::ExecuteRequest request;
+        const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
+        if (!payloads.ok()) return answer(payloads.status());
+        Engine::Intake(engine_).Execute(request, *payloads, call.patience(), std::move(answer));
+      });
+  respond_.Serve(
+      queues,
+      [this](Stream::Call& call, auto* queue, Sequel* then) {
+        RequestExecuteStream(&call.context, &call.responder, queue, queue, then);
+      },
+      [this](auto call) { return std::make_shared<fuseline::ExecuteStream>(engine_, std::move(call)); });
 }
 
 Service::Reactor* Service::Validate(Context* context, const v1::ExecuteRequest* request,

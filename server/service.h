@@ -9,23 +9,22 @@
 namespace fuseline {
 
 using Methods = Serving<
-    v1::Fuseline::Service, v1::Fuseline::WithRawCallbackMethod_Execute,
-    v1::Fuseline::WithRawCallbackMethod_ExecuteStream, v1::Fuseline::WithCallbackMethod_Validate,
+    v1::Fuseline::Service, v1::Fuseline::WithRawMethod_Execute,
+    v1::Fuseline::WithRawMethod_ExecuteStream, v1::Fuseline::WithCallbackMethod_Validate,
     v1::Fuseline::WithCallbackMethod_Explain, v1::Fuseline::WithCallbackMethod_RegisterGraph,
     v1::Fuseline::WithCallbackMethod_ListDevices, v1::Fuseline::WithCallbackMethod_ListModels>;
 
 // Calls that carry tensors are parsed here, and not by gRPC, which would copy them.
 class Service final : public Methods {
  public:
-  Service(Engine& engine, Responder& respond)
-      : engine_(engine), respond_(respond), execute_(engine.metrics()->Of("Execute")) {}
+  Service(Engine& engine, Responder& respond) : engine_(engine), respond_(respond) {}
+
+  // Takes those calls from here on.
+  void Start(const Queues& queues);
 
   using Context = Responder::Context;
   using Reactor = Responder::Reactor;
 
-  Reactor* Execute(Context* context, const grpc::ByteBuffer* request,
-                   grpc::ByteBuffer* response) override;
-  Stream* ExecuteStream(Context* context) override;
   Reactor* Validate(Context* context, const v1::ExecuteRequest* request,
                     v1::ValidateResponse* response) override;
   Reactor* Explain(Context* context, const v1::ExecuteRequest* request,
@@ -40,7 +39,6 @@ class Service final : public Methods {
  private:
   Engine& engine_;
   Responder& respond_;
-  Metrics::Method& execute_;  // On a stream too.
 };
 
 }  // namespace fuseline

@@ -1,5 +1,6 @@
 #include "server/stream.h"
 
+#include <functional>
 #include <utility>
 
 #include "proto/status_codec.h"
@@ -13,7 +14,6 @@ constexpr size_t kMostUnsentBytes = 64 << 20;
 }  // namespace
 
 void Stream::Start() {
-  self_ = shared_from_this();
   mutex_.lock();
   Advance();
 }
@@ -24,7 +24,7 @@ void Stream::Close(absl::Status verdict) {
   Advance();
 }
 
-void Stream::OnReadDone(bool ok) {
+void Stream::OnRead(bool ok) {
   if (!ok) {
     Close(absl::OkStatus());
     return;
@@ -61,8 +61,7 @@ void Stream::Send(absl::Cord answer) {
   Advance();
 }
 
-void Stream::OnWriteDone(bool ok) {
-  outgoing_.Clear();  // It may hold staging memory.
+void Stream::OnWritten(bool ok) {
   mutex_.lock();
   writing_ = false;
   if (!ok) {
@@ -76,19 +75,20 @@ void Stream::OnWriteDone(bool ok) {
 void Stream::Advance() {
   const bool room =
       owed_ + std::ssize(unsent_) < rules_.most_owed && unsent_bytes_ < kMostUnsentBytes;
-  if (!verdict_ && room && !std::exchange(reading_, true)) StartRead(&incoming_);
+  if (!verdict_ && room && !std::exchange(reading_, true)) {
+    call_->responder.Read(&incoming_, Then(std::bind_front(&Stream::OnRead, shared_from_this())));
+  }
   if (!writing_ && !unsent_.empty()) {
     writing_ = true;
     const absl::Cord message = std::move(unsent_.front());
     unsent_.pop_front();
     unsent_bytes_ -= message.size();
     mutex_.unlock();  // The write may go all the way to the socket, and more answers gather.
-    outgoing_ = ToByteBuffer(message);
-    StartWrite(&outgoing_);
+    call_->responder.Write(ToByteBuffer(message), Then(std::bind_front(&Stream::OnWritten, shared_from_this())));
     return;
   }
   if (verdict_ && owed_ == 0 && !writing_ && !std::exchange(finished_, true)) {
-    Finish(ToGrpcStatus(*verdict_));
+    call_->responder.Finish(ToGrpcStatus(*verdict_), Then([self = shared_from_this()](bool) {}));
   }
   mutex_.unlock();
 }

@@ -2,37 +2,35 @@
 
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
-#include "grpcpp/server_context.h"
+#include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "grpcpp/support/server_callback.h"
 #include "server/engine.h"
+#include "server/queues.h"
 
 namespace fuseline {
 
 // Each message that arrives is owed one Send, unless Owe says otherwise. Thread-safe.
-class Stream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
-               public std::enable_shared_from_this<Stream> {
+class Stream : public std::enable_shared_from_this<Stream> {
  public:
-  // From here on it keeps itself alive until gRPC is done with it.
+  using Call = Exchange<grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>>;
+
+  virtual ~Stream() = default;
+
+  // From here on, its reads, writes and calls keep it alive.
   void Start();
 
   // Takes no more requests, answers those that it has, and ends with the first failure given.
   void Close(absl::Status verdict);
-
-  void OnReadDone(bool ok) final;
-  void OnWriteDone(bool ok) final;
-  void OnCancel() final { engine_.Cancel(cancelled_); }
-  void OnDone() final { self_.reset(); }
 
  protected:
   struct Rules {
@@ -42,8 +40,8 @@ class Stream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer
     size_t joined_bytes = 0;
   };
 
-  Stream(Engine& engine, const grpc::CallbackServerContext& context, Rules rules)
-      : engine_(engine), deadline_(absl::FromChrono(context.deadline())), rules_(rules) {}
+  Stream(Engine& engine, std::shared_ptr<Call> call, Rules rules)
+      : engine_(engine), call_(std::move(call)), rules_(rules) {}
 
   // `number` counts from zero. The next message may be received meanwhile, on another thread.
   virtual void Receive(grpc::ByteBuffer message, int64_t number) = 0;
@@ -53,19 +51,18 @@ class Stream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer
   void Send(absl::Cord answer);
 
   Engine& engine() const { return engine_; }
-  Patience patience() const { return {deadline_, &cancelled_}; }
+  const Call& call() const { return *call_; }
 
  private:
+  void OnRead(bool ok);
+  void OnWritten(bool ok);
   // Starts whichever of a write, a read and the end is due.
   void Advance() ABSL_UNLOCK_FUNCTION(mutex_);
 
   Engine& engine_;
-  const absl::Time deadline_;
+  const std::shared_ptr<Call> call_;
   const Rules rules_;
-  std::atomic<bool> cancelled_ = false;
-  std::shared_ptr<Stream> self_;
   grpc::ByteBuffer incoming_;
-  grpc::ByteBuffer outgoing_;
 
   absl::Mutex mutex_;
   int64_t received_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -21,7 +21,7 @@ bool Abandoned::Claim(Job& job, absl::Duration margin) {
     next_deadline_ = std::min(next_deadline_, job.patience.deadline);
     return false;
   }
-  claimed_.emplace_back(std::move(job), std::move(reason));
+  Add(std::move(job), std::move(reason));
   return true;
 }
 

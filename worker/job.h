@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -60,7 +61,7 @@ struct Job {
 // are merged along axis 0. Otherwise their inputs have the same types, and they are stacked.
 using Batch = std::vector<Job>;
 
-// Jobs that nobody waits for any more. They are answered when this is destroyed, so declare it
+// Jobs that will not run, mostly because nobody waits for them any more. They are answered when this is destroyed, so declare it
 // before taking a lock.
 class Abandoned {
  public:
@@ -68,6 +69,8 @@ class Abandoned {
   Abandoned(const Abandoned&) = delete;
   Abandoned& operator=(const Abandoned&) = delete;
   ~Abandoned();
+
+  void Add(Job job, absl::Status reason) { claimed_.emplace_back(std::move(job), std::move(reason)); }
 
   // Takes the job if it is one, or will be after `margin`, and tells whether it did.
   bool Claim(Job& job, absl::Duration margin = {});

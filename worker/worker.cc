@@ -1,6 +1,7 @@
 #include "worker/worker.h"
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <thread>
 #include <tuple>
@@ -133,11 +134,19 @@ class DeviceWorker final : public Worker {
   // Returns false once there will be no more work.
   bool Sleep() {
     constexpr absl::Duration kIdle = absl::Seconds(30);
+    // Waking a thread takes longer than a small batch, so while gaps are short it stays awake.
+    // On a CPU that would take a caller's core.
+    constexpr absl::Duration kShortGap = absl::Milliseconds(1);
+    const absl::Time since = absl::Now();
+    if (info().is_gpu && last_gap_ < kShortGap) {
+      while (!woken_ && absl::Now() - since < kShortGap) {}
+    }
     const absl::Condition news(this, &DeviceWorker::HasNews);
     while (!mutex_.LockWhenWithTimeout(news, kIdle)) {
       mutex_.unlock();
       staging_->Trim();
     }
+    last_gap_ = absl::Now() - since;
     const bool more = woken_ || !ready_.empty();
     mutex_.unlock();
     return more;
@@ -205,7 +214,7 @@ class DeviceWorker final : public Worker {
       if (!std::exchange(parked->whole, true)) parked->plan = nullptr;
       if (!parked->batch.empty()) return parked;
     }
-    if (const absl::MutexLock lock(mutex_); !std::exchange(woken_, false)) return std::nullopt;
+    if (!woken_.exchange(false)) return std::nullopt;
     std::optional<Batch> batch = source_.Take(*this);
     if (!batch) return std::nullopt;
     Wake();  // The source may have more.
@@ -256,9 +265,10 @@ class DeviceWorker final : public Worker {
   // The worker's thread alone uses these.
   std::deque<Lane> lanes_;
   absl::Time last_finish_;
+  absl::Duration last_gap_;
 
   absl::Mutex mutex_;
-  bool woken_ ABSL_GUARDED_BY(mutex_) = true;
+  std::atomic<bool> woken_ = true;  // Set only with the lock.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   absl::flat_hash_map<PlanKey, std::vector<Ready>> parked_ ABSL_GUARDED_BY(mutex_);
   std::deque<Ready> ready_ ABSL_GUARDED_BY(mutex_);

@@ -42,7 +42,9 @@ class Rig:
 
     def load(self, address: str, target: Sequence[str], *flags: str) -> list[Run]:
         """Failed requests are part of the result."""
-        times = [f"--duration={self.seconds}", f"--warm-up={self.seconds / 3}"]
+        times = [f"--duration={self.seconds}"]
+        if not any(flag.startswith("--warm-up") for flag in flags):
+            times.append(f"--warm-up={self.seconds / 3}")
         tool = [str(self.bin_dir / "fuseline"), "--server", address]
         command = [*tool, "bench", *target, *times, *flags, "--json=-"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)

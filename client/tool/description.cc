@@ -63,11 +63,14 @@ absl::Status FillRandomly(std::mt19937& random, bool is_index, v1::Tensor& tenso
                                                  real ? 1 : traits.highest);
   if (is_index) uniform = std::uniform_real_distribution<double>(0, 1);
   std::string& data = *tensor.mutable_data();
-  data.resize(type.bytes());
+  // Drawing takes far longer than copying, so a large tensor repeats, with a prime period.
+  data.resize(std::min<int64_t>(type.count(), 1'000'003) * traits.bytes);
   for (size_t at = 0; at < data.size(); at += traits.bytes) {
     const double value = uniform(random);
     StoreElement(type.element.dtype, real ? value : std::round(value), &data[at]);
   }
+  data.reserve(type.bytes());
+  while (std::ssize(data) < type.bytes()) data.append(data, 0, type.bytes() - data.size());
   return absl::OkStatus();
 }
 

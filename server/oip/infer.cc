@@ -64,7 +64,7 @@ class Decoder {
     std::vector<DecodedTensor> inputs;
     for (const auto& input : request_.inputs()) {
       names.push_back(input.name());
-      ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input),
+      ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input, urgency),
                        _.SetPrepend() << "input " << Quote(input.name()) << ": ");
     }
     ASSIGN_OR_RETURN(Call call, Call::From(model_, names, std::move(inputs)));
@@ -116,7 +116,7 @@ class Decoder {
                    " raw_input_contents");
   }
 
-  absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input) {
+  absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input, const Urgency& urgency) {
     ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceIn(input.parameters()));
     ASSIGN_OR_RETURN(TensorType type, DecodeType(input, model_->inputs()));
     if (!place && request_.raw_input_contents().empty()) {
@@ -134,6 +134,7 @@ class Decoder {
     if (place->bytes > kMaxMessageBytes) {
       return Invalid(Reason::kTooLarge, "the limit is ", kMaxMessageBytes, " bytes");
     }
+    RETURN_IF_ERROR(engine_.CheckRoom(*model_, urgency, place->bytes));
     shared_inputs_.emplace_back(input.name(), *place);
     ASSIGN_OR_RETURN(absl::Cord data,
                      engine_.Stage(place->bytes, [&](char* to) { return place->Read(to); }));
@@ -196,7 +197,7 @@ void Infer(Engine& engine, const ModelInferRequest& request, const Payloads& pay
   absl::StatusOr<Call> call =
       Decoder(engine, request, payloads, regions, (*served)->model).Decode(urgency, wanted);
   const bool impatient = urgency.patience.deadline < patience.deadline;
-  engine.Run(
+  Engine::Intake(engine).Run(
       *std::move(served), std::move(call), urgency,
       [head = std::move(head), wanted = std::move(wanted)](
           const Call& answered, const Outcome& outcome, absl::Time /*queued*/) mutable {

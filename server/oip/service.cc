@@ -20,6 +20,28 @@ absl::Status CheckRepository(const std::string& name) {
 
 }  // namespace
 
+void Service::Start(const Queues& queues) {
+  respond_.Serve(
+      "ModelInfer", queues,
+      [this](Responder::Unary& call, auto* queue, Sequel* then) {
+        RequestModelInfer(&call.context, &call.request, &call.responder, queue, queue, then);
+      },
+      [this](const Responder::Unary& call, grpc::ByteBuffer bytes, Answer answer) {
+        inference::ModelInferRequest request;
+        const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
+        if (!payloads.ok()) return answer(payloads.status());
+        Infer(engine_, request, *payloads, call.patience(), RegionsFor(call.context), std::move(answer));
+      });
+  respond_.Serve(
+      queues,
+      [this](Stream::Call& call, auto* queue, Sequel* then) {
+        RequestModelStreamInfer(&call.context, &call.responder, queue, queue, then);
+      },
+      [this](const auto& call) {
+        return std::make_shared<InferStream>(engine_, call, RegionsFor(call->context));
+      });
+}
+
 Service::Reactor* Service::ServerLive(Context* context,
                                       const inference::ServerLiveRequest* /*request*/,
                                       inference::ServerLiveResponse* response) {
@@ -68,16 +90,6 @@ Service::Reactor* Service::ModelMetadata(Context* context,
     ASSIGN_OR_RETURN(const auto served, engine_.models().Find(request->name(), request->version()));
     Describe(*served, response);
     return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ModelInfer(Context* context, const grpc::ByteBuffer* request,
-                                      grpc::ByteBuffer* response) {
-  return respond_.Later(infer_, context, response, [&](const Patience& patience, Answer answer) {
-    inference::ModelInferRequest parsed;
-    const absl::StatusOr<Payloads> payloads = Payloads::Parse(TakeBytes(request), &parsed);
-    if (!payloads.ok()) return answer(payloads.status());
-    Infer(engine_, parsed, *payloads, patience, RegionsFor(*context), std::move(answer));
   });
 }
 
@@ -142,11 +154,7 @@ Service::Reactor* Service::RepositoryModelUnload(
   });
 }
 
-Stream* Service::ModelStreamInfer(Context* context) {
-  return respond_.Converse(std::make_shared<InferStream>(engine_, *context, RegionsFor(*context)));
-}
-
-Regions* Service::RegionsFor(const Context& context) {
+Regions* Service::RegionsFor(const grpc::ServerContextBase& context) {
   return shared_memory_ && IsLocalPeer(context.peer()) ? &regions_ : nullptr;
 }
 

@@ -11,8 +11,8 @@ namespace fuseline::oip {
 
 using Api = inference::GRPCInferenceService;
 using Methods =
-    Serving<Api::Service, Api::WithRawCallbackMethod_ModelInfer,
-            Api::WithRawCallbackMethod_ModelStreamInfer, Api::WithCallbackMethod_ServerLive,
+    Serving<Api::Service, Api::WithRawMethod_ModelInfer,
+            Api::WithRawMethod_ModelStreamInfer, Api::WithCallbackMethod_ServerLive,
             Api::WithCallbackMethod_ServerReady, Api::WithCallbackMethod_ServerMetadata,
             Api::WithCallbackMethod_ModelReady, Api::WithCallbackMethod_ModelMetadata,
             Api::WithCallbackMethod_ModelConfig, Api::WithCallbackMethod_ModelStatistics,
@@ -26,10 +26,10 @@ using Methods =
 class Service final : public Methods {
  public:
   Service(Engine& engine, Responder& respond, bool shared_memory)
-      : engine_(engine),
-        respond_(respond),
-        infer_(engine.metrics()->Of("ModelInfer")),
-        shared_memory_(shared_memory) {}
+      : engine_(engine), respond_(respond), shared_memory_(shared_memory) {}
+
+  // Takes the calls that carry tensors from here on.
+  void Start(const Queues& queues);
 
   using Context = Responder::Context;
   using Reactor = Responder::Reactor;
@@ -44,8 +44,6 @@ class Service final : public Methods {
                       inference::ModelReadyResponse* response) override;
   Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                          inference::ModelMetadataResponse* response) override;
-  Reactor* ModelInfer(Context* context, const grpc::ByteBuffer* request,
-                      grpc::ByteBuffer* response) override;
   Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                        inference::ModelConfigResponse* response) override;
   Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
@@ -70,17 +68,15 @@ class Service final : public Methods {
   Reactor* CudaSharedMemoryUnregister(
       Context* context, const inference::CudaSharedMemoryUnregisterRequest* request,
       inference::CudaSharedMemoryUnregisterResponse* response) override;
-  Stream* ModelStreamInfer(Context* context) override;
 
  private:
   // Null for a caller who may not use them.
-  Regions* RegionsFor(const Context& context);
+  Regions* RegionsFor(const grpc::ServerContextBase& context);
   Reactor* WithRegions(std::string_view method, Context* context,
                        absl::FunctionRef<absl::Status(Regions&)> work);
 
   Engine& engine_;
   Responder& respond_;
-  Metrics::Method& infer_;
   const bool shared_memory_;
   Regions regions_;
 };

@@ -13,7 +13,7 @@ namespace {
 
 using inference::ModelStreamInferResponse;
 
-bool WantsGrpcErrors(const grpc::CallbackServerContext& context) {
+bool WantsGrpcErrors(const grpc::ServerContext& context) {
   const auto header = context.client_metadata().find("triton_grpc_error");
   return header != context.client_metadata().end() && header->second == "true";
 }
@@ -35,11 +35,11 @@ absl::Cord Wrap(ModelStreamInferResponse head, absl::StatusOr<absl::Cord> reply)
 
 }  // namespace
 
-InferStream::InferStream(Engine& engine, const grpc::CallbackServerContext& context,
+InferStream::InferStream(Engine& engine, std::shared_ptr<Call> call,
                          const Regions* regions)
-    : Stream(engine, context, {.most_owed = 256}),
+    : Stream(engine, std::move(call), {.most_owed = 256}),
       regions_(regions),
-      errors_end_stream_(WantsGrpcErrors(context)),
+      errors_end_stream_(WantsGrpcErrors(this->call().context)),
       method_(engine.metrics()->Of("ModelStreamInfer")) {}
 
 void InferStream::Receive(grpc::ByteBuffer message, int64_t number) {
@@ -58,7 +58,7 @@ void InferStream::Receive(grpc::ByteBuffer message, int64_t number) {
     self->SendInTurn(number, {status, Wrap(std::move(head), std::move(reply))});
   };
   if (!payloads.ok()) return answer(payloads.status());
-  Infer(engine(), request, *payloads, patience(), regions_, std::move(answer));
+  Infer(engine(), request, *payloads, call().patience(), regions_, std::move(answer));
 }
 
 void InferStream::SendInTurn(int64_t number, Ended ended) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
@@ -19,7 +20,7 @@ namespace fuseline::oip {
 // the header `triton_grpc_error: true`.
 class InferStream final : public Stream {
  public:
-  InferStream(Engine& engine, const grpc::CallbackServerContext& context, const Regions* regions);
+  InferStream(Engine& engine, std::shared_ptr<Call> call, const Regions* regions);
 
  private:
   struct Ended {

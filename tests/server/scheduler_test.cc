@@ -42,8 +42,10 @@ class Scheduling : public testing::Test {
             .done = [this](const auto& outcome) { answers.push_back(outcome.status().code()); }};
   }
 
+  static void Submit(Scheduler& scheduler, Job job) { scheduler.Submit({&job, 1}); }
+
   void Submit(Scheduler& scheduler, const std::string& graph, int count) {
-    for (int i = 0; i < count; ++i) scheduler.Submit(MakeJob(graph, 1));
+    for (int i = 0; i < count; ++i) Submit(scheduler, MakeJob(graph, 1));
   }
 
   using Cost = std::function<absl::Duration(const Batch&)>;
@@ -85,61 +87,61 @@ class Scheduling : public testing::Test {
 TEST_F(Scheduling, ALoneJobIsTakenWithNoDelay) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   EXPECT_THAT(Drain(scheduler), IsEmpty());
-  scheduler.Submit(MakeJob("a", 1));
+  Submit(scheduler, MakeJob("a", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
 }
 
 TEST_F(Scheduling, JobsThatDifferOnlyInTheirRowsAreMerged) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
-  for (const int rows : {1, 5, 2}) scheduler.Submit(MakeJob("a", rows));
+  for (const int rows : {1, 5, 2}) Submit(scheduler, MakeJob("a", rows));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 5 2"));
 }
 
 TEST_F(Scheduling, JobsWithDependentRowsAreStackedOnlyWithTheirLike) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
-  for (const int rows : {1, 5, 1}) scheduler.Submit(MakeJob("a", rows, 10, /*merges=*/false));
-  scheduler.Submit(MakeJob("a", 1));
+  for (const int rows : {1, 5, 1}) Submit(scheduler, MakeJob("a", rows, 10, /*merges=*/false));
+  Submit(scheduler, MakeJob("a", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 1", "a 5", "a 1"));
 }
 
 TEST_F(Scheduling, TwoShapesArrivingInTurnBothBatch) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
-  for (int i = 1; i <= 6; ++i) scheduler.Submit(MakeJob("a", i, 10 + i % 2));
+  for (int i = 1; i <= 6; ++i) Submit(scheduler, MakeJob("a", i, 10 + i % 2));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1 3 5", "a 2 4 6"));
 }
 
 TEST_F(Scheduling, AFloodOnOneGraphDoesNotStarveAnother) {
   Scheduler scheduler({.max_batch_jobs = 2, .max_batch_time = kUntimed}, clock);
-  for (int i = 1; i <= 5; ++i) scheduler.Submit(MakeJob("flood", i));
-  scheduler.Submit(MakeJob("other", 1));
+  for (int i = 1; i <= 5; ++i) Submit(scheduler, MakeJob("flood", i));
+  Submit(scheduler, MakeJob("other", 1));
   EXPECT_THAT(Drain(scheduler), ElementsAre("flood 1 2", "other 1", "flood 3 4", "flood 5"));
 }
 
 TEST_F(Scheduling, AJobLargerThanABatchRunsAlone) {
   Scheduler scheduler({.max_batch_bytes = 100, .max_batch_time = kUntimed}, clock);
-  for (const int rows : {4, 6, 1, 50, 1}) scheduler.Submit(MakeJob("a", rows));
+  for (const int rows : {4, 6, 1, 50, 1}) Submit(scheduler, MakeJob("a", rows));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 4 6", "a 1", "a 50", "a 1"));
 }
 
 TEST_F(Scheduling, JobsPastTheCountAreRefusedUntilOthersAreAnswered) {
   Scheduler scheduler({.max_jobs = 1, .max_batch_time = kUntimed}, clock);
-  scheduler.Submit(MakeJob("a", 1));
+  Submit(scheduler, MakeJob("a", 1));
   Batch running = scheduler.Take(device).value_or(Batch());
-  scheduler.Submit(MakeJob("a", 2));
+  Submit(scheduler, MakeJob("a", 2));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kResourceExhausted));
   EXPECT_EQ(scheduler.depth(), 1);
   running.at(0).done(Outcome{});
-  scheduler.Submit(MakeJob("a", 3));
+  Submit(scheduler, MakeJob("a", 3));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 3"));
   EXPECT_EQ(scheduler.depth(), 0);
 }
 
 TEST_F(Scheduling, JobsPastTheBytesAreRefusedUnlessAlone) {
   Scheduler scheduler({.max_bytes = 100, .max_batch_time = kUntimed}, clock);
-  for (const int rows : {6, 5, 4}) scheduler.Submit(MakeJob("a", rows));
+  for (const int rows : {6, 5, 4}) Submit(scheduler, MakeJob("a", rows));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kResourceExhausted));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 6 4"));
-  scheduler.Submit(MakeJob("a", 50));
+  Submit(scheduler, MakeJob("a", 50));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 50"));
 }
 
@@ -147,8 +149,8 @@ TEST_F(Scheduling, AJobPastItsDeadlineNeverRuns) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   Job hurried = MakeJob("a", 1);
   hurried.patience.deadline = now + absl::Milliseconds(10);
-  scheduler.Submit(std::move(hurried));
-  scheduler.Submit(MakeJob("b", 2));
+  Submit(scheduler, std::move(hurried));
+  Submit(scheduler, MakeJob("b", 2));
   now += absl::Milliseconds(10);
   EXPECT_THAT(Drain(scheduler), ElementsAre("b 2"));
   EXPECT_THAT(answers, ElementsAre(StatusCode::kDeadlineExceeded, StatusCode::kOk));
@@ -161,7 +163,7 @@ TEST_F(Scheduling, ASweepAnswersAbandonedJobsWhereverTheyWait) {
        {Patience{}, {now + 10 * kMs}, {now + 30 * kMs}, {.cancelled = &cancelled}}) {
     Job job = MakeJob("a", scheduler.depth() + 1);
     job.patience = patience;
-    scheduler.Submit(std::move(job));
+    Submit(scheduler, std::move(job));
   }
   cancelled = true;
   {
@@ -178,7 +180,7 @@ TEST_F(Scheduling, HigherPrioritiesRunFirst) {
   for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
     Job job = MakeJob("a", scheduler.depth() + 1);
     job.priority = priority;
-    scheduler.Submit(std::move(job));
+    Submit(scheduler, std::move(job));
   }
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 3", "a 2", "a 1"));
 }
@@ -224,11 +226,32 @@ TEST_F(Scheduling, UnderOverloadJobsThatWouldEndLateMakeWay) {
   for (const int milliseconds : {5, 5, 100, 100, 5}) {
     Job job = MakeJob("a", 1);
     job.patience.deadline = now + milliseconds * kMs;
-    scheduler.Submit(std::move(job));
+    Submit(scheduler, std::move(job));
   }
   // The last keeps nobody waiting, so it may as well try.
   EXPECT_THAT(BatchSizes(scheduler, 2, Linear({}, 10 * kMs)), ElementsAre(2, 1));
   EXPECT_EQ(std::ranges::count(answers, StatusCode::kDeadlineExceeded), 2);
+}
+
+TEST_F(Scheduling, OnceJobsEndLateThoseThatWouldAreRefusedAtOnce) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  const auto submit = [&](int count, absl::Duration patience) {
+    for (int i = 0; i < count; ++i) {
+      Job job = MakeJob("a", 1);
+      job.patience.deadline = now + patience;
+      Submit(scheduler, std::move(job));
+    }
+  };
+  Submit(scheduler, "a", 1);
+  submit(20, 5 * kMs);
+  Submit(scheduler, "a", 2);
+  EXPECT_EQ(scheduler.depth(), 23);
+  BatchSizes(scheduler, 2, Linear({}, 10 * kMs));
+  submit(20, 100 * kMs);
+  EXPECT_EQ(scheduler.depth(), 6);
+  EXPECT_EQ(answers.back(), StatusCode::kResourceExhausted);
+  Submit(scheduler, "a", 20);
+  EXPECT_EQ(scheduler.depth(), 26);
 }
 
 TEST_F(Scheduling, OnlyADeviceThatFoundNothingIsWokenAndOnlyOnce) {

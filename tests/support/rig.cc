@@ -82,7 +82,7 @@ class DeviceRig final : public Rig, BatchSource {
           }
           pending.DecrementCount();
         };
-        scheduler_.Submit(std::move(job), [&](Job& large) { workers_[0]->Stage(large); });
+        scheduler_.Submit({&job, 1}, [&](Job& large) { workers_[0]->Stage(large); });
       }
     }
     pending.Wait();
