@@ -103,8 +103,10 @@ absl::StatusOr<std::shared_ptr<const Signature>> InferSignature(const Graph& gra
   std::vector<bool> varies(types.size());
   for (size_t id = 0; id < types.size(); ++id) {
     const Node* node = graph.values[id].node();
-    varies[id] = node == nullptr ? graph.values[id].constant() == nullptr
-                                 : std::ranges::any_of(node->operands, [&](ValueId x) -> bool { return varies[x]; });
+    varies[id] =
+        node == nullptr
+            ? graph.values[id].constant() == nullptr
+            : std::ranges::any_of(node->operands, [&](ValueId x) -> bool { return varies[x]; });
     if (!varies[id]) continue;
     signature->largest_value_bytes = std::max(signature->largest_value_bytes, types[id].bytes());
   }

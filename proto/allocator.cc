@@ -12,7 +12,9 @@ void* malloc(size_t size) noexcept { return mi_malloc(size); }
 void* calloc(size_t count, size_t size) noexcept { return mi_calloc(count, size); }
 void* realloc(void* block, size_t size) noexcept { return mi_realloc(block, size); }
 void free(void* block) noexcept { mi_free(block); }
-void* aligned_alloc(size_t alignment, size_t size) noexcept { return mi_aligned_alloc(alignment, size); }
+void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return mi_aligned_alloc(alignment, size);
+}
 void* memalign(size_t alignment, size_t size) noexcept { return mi_memalign(alignment, size); }
 int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
   return mi_posix_memalign(block, alignment, size);

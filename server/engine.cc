@@ -48,7 +48,7 @@ absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Dec
 }
 
 void Engine::Intake::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
-                     const Patience& patience, Answer answer) {
+                             const Patience& patience, Answer answer) {
   std::shared_ptr<ServedModel> served;
   absl::StatusOr<Call> call = engine_.Decode(request, {&payloads}, served);
   Priority priority = request.priority() == v1::HIGH ? Priority::kHigh : Priority::kNormal;
@@ -57,7 +57,7 @@ void Engine::Intake::Execute(const v1::ExecuteRequest& request, const Payloads& 
 }
 
 void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call,
-                 const Urgency& urgency, Reply reply, Answer answer) {
+                         const Urgency& urgency, Reply reply, Answer answer) {
   const absl::Time queued = absl::Now();
   if (!call.ok()) {
     if (served != nullptr) served->statistics.Record(queued, call.status());
@@ -66,8 +66,8 @@ void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Cal
   Job job = call->TakeJob();
   job.priority = urgency.priority;
   job.patience = urgency.patience;
-  job.done = [&metrics = *engine_.metrics_, served = std::move(served), call = *std::move(call), queued,
-              reply = std::move(reply),
+  job.done = [&metrics = *engine_.metrics_, served = std::move(served), call = *std::move(call),
+              queued, reply = std::move(reply),
               answer = std::move(answer)](const absl::StatusOr<Outcome>& outcome) mutable {
     if (outcome.ok()) metrics.RecordOutcome(*outcome, queued);
     const absl::Status status = outcome.ok() ? call.CheckOutcome(*outcome) : outcome.status();
@@ -82,7 +82,8 @@ void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Cal
 Engine::Intake::~Intake() {
   absl::Time deadline = absl::InfiniteFuture();
   for (const Job& job : jobs_) deadline = std::min(deadline, job.patience.deadline);
-  engine_.scheduler_.Submit(absl::MakeSpan(jobs_), [&](Job& large) { engine_.workers_[0]->Stage(large); });
+  engine_.scheduler_.Submit(absl::MakeSpan(jobs_),
+                            [&](Job& large) { engine_.workers_[0]->Stage(large); });
   engine_.sweeper_.SweepAt(deadline);
 }
 

@@ -43,8 +43,8 @@ class Engine {
   // Sets environment variables for the drivers, so call it before starting other threads.
   static absl::StatusOr<std::unique_ptr<Engine>> Start(const EngineOptions& options);
 
-  // Calls that arrived together. Each is validated on the caller's thread, and a bad one is answered
-  // at once. The others are queued when this is destroyed. Not thread-safe.
+  // Calls that arrived together. Each is validated on the caller's thread, and a bad one is
+  // answered at once. The others are queued when this is destroyed. Not thread-safe.
   class Intake {
    public:
     explicit Intake(Engine& engine) : engine_(engine) {}
@@ -53,12 +53,14 @@ class Engine {
     ~Intake();
 
     // Keeps no reference to the request.
-    void Execute(const v1::ExecuteRequest& request, const Payloads& payloads, const Patience& patience,
-                 Answer answer);
+    void Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
+                 const Patience& patience, Answer answer);
 
-    // What Execute does after decoding, for any protocol. `served` is the model that the call is to,
-    // if any, and counts a call that failed to decode too. `reply` makes the answer of one that ran.
-    using Reply = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Call&, const Outcome&, absl::Time queued)>;
+    // What Execute does after decoding, for any protocol. `served` is the model that the call is
+    // to, if any, and counts a call that failed to decode too. `reply` makes the answer of one that
+    // ran.
+    using Reply = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Call&, const Outcome&,
+                                                                absl::Time queued)>;
     void Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Call> call, const Urgency& urgency,
              Reply reply, Answer answer);
 

@@ -29,9 +29,9 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
       own.deadline = std::min(own.deadline, arrived + absl::Seconds(each.timeout_seconds()));
     }
     intake.Execute(each.request(), *payloads, own,
-                     [self, id = each.id(), arrived](absl::StatusOr<absl::Cord> reply) {
-                       self->Conclude(id, arrived, std::move(reply));
-                     });
+                   [self, id = each.id(), arrived](absl::StatusOr<absl::Cord> reply) {
+                     self->Conclude(id, arrived, std::move(reply));
+                   });
   }
   Send({});
 }

@@ -15,7 +15,8 @@ class ExecuteStream final : public Stream {
  public:
   // Its calls count as Execute's.
   ExecuteStream(Engine& engine, std::shared_ptr<Call> call)
-      : Stream(engine, std::move(call), {.most_owed = 1 << 16, .joined_bytes = 1 << 20}), method_(engine.metrics()->Of("Execute")) {}
+      : Stream(engine, std::move(call), {.most_owed = 1 << 16, .joined_bytes = 1 << 20}),
+        method_(engine.metrics()->Of("Execute")) {}
 
  private:
   void Receive(grpc::ByteBuffer message, int64_t number) override;

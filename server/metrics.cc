@@ -11,7 +11,9 @@
 namespace fuseline {
 namespace {
 
-constexpr auto kSeconds = std::to_array<double>({25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10});
+constexpr auto kSeconds =
+    std::to_array<double>({25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
+                           0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10});
 constexpr auto kBatchSizes = std::to_array<double>({1, 2, 4, 8, 16, 32, 64, 128, 256});
 
 template <typename Metric>
@@ -47,7 +49,8 @@ void Metrics::Method::Record(absl::Time arrived, const absl::Status& status) {
   ++calls_.at(static_cast<int>(status.code()));
   duration_.Observe(absl::ToDoubleSeconds(absl::Now() - arrived));
   if (const std::optional<Failure> failure = GetFailure(status)) {
-    metrics_.validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}}).Increment();
+    metrics_.validation_failures_.Add({{"op", failure->op}, {"reason", failure->reason}})
+        .Increment();
   }
 }
 
@@ -66,8 +69,8 @@ void Metrics::CollectCalls(prometheus::Registry& now) const {
   AddFamily<Gauge>(now, "queue_depth", "Requests accepted and not yet answered.")
       .Add({})
       .Set(scheduler_.depth());
-  queue_duration_.CopyTo(AddFamily<Histogram>(now, "queue_duration_seconds",
-                                              "Time that a request waited for its batch to start."));
+  queue_duration_.CopyTo(AddFamily<Histogram>(
+      now, "queue_duration_seconds", "Time that a request waited for its batch to start."));
   batch_size_.CopyTo(AddFamily<Histogram>(now, "batch_size", "Requests in a batch."));
   auto& requests = AddFamily<Counter>(now, "requests_total", "Calls answered, by status code.");
   auto& durations = AddFamily<Histogram>(now, "request_duration_seconds",
@@ -98,7 +101,9 @@ void Metrics::CollectDevices(prometheus::Registry& now) const {
     const prometheus::Labels::value_type device = {"device", std::to_string(worker->info().index)};
     device_durations_.at(worker->info().index).CopyTo(durations, {device});
     busy.Add({device}).Increment(counters.busy_nanoseconds * 1e-9);
-    memory.Add({device}).Set(counters.allocated_bytes);
+    const bool staging_is_arenas = !worker->info().is_gpu;
+    memory.Add({device}).Set(counters.allocated_bytes +
+                             (staging_is_arenas ? counters.staging_bytes.load() : 0));
     staging.Add({device}).Set(counters.staging_bytes);
     compiles.Add({device}).Increment(counters.compiles);
     plans.Add({device}).Increment(counters.plans_made);

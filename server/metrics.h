@@ -39,7 +39,8 @@ class Metrics final : public prometheus::Collectable {
     friend class Metrics;
 
     Metrics& metrics_;
-    std::array<std::atomic<int64_t>, static_cast<int>(absl::StatusCode::kUnauthenticated) + 1> calls_{};
+    std::array<std::atomic<int64_t>, static_cast<int>(absl::StatusCode::kUnauthenticated) + 1>
+        calls_{};
     SharedHistogram duration_;
   };
 

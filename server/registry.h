@@ -42,7 +42,8 @@ class Registry {
   int64_t constant_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Mutex one_offs_mutex_;
   // By their serialized form. Keeping no order of use lets readers share the lock.
-  absl::flat_hash_map<std::string, std::shared_ptr<const Graph>> one_offs_ ABSL_GUARDED_BY(one_offs_mutex_);
+  absl::flat_hash_map<std::string, std::shared_ptr<const Graph>> one_offs_
+      ABSL_GUARDED_BY(one_offs_mutex_);
 };
 
 }  // namespace fuseline

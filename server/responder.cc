@@ -62,16 +62,19 @@ void Responder::Listen(Listener<Call> listener, const Queues& queues, int calls)
   }
 }
 
-void Responder::Serve(std::string_view method, const Queues& queues, Await<Unary> await, Handler handle) {
-  const auto take = [&counted = engine_.metrics()->Of(method), handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
+void Responder::Serve(std::string_view method, const Queues& queues, Await<Unary> await,
+                      Handler handle) {
+  const auto take = [&counted = engine_.metrics()->Of(method),
+                     handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
     grpc::ByteBuffer request;
     request.Swap(&call->request);  // So that its bytes go once they are copied.
-    handle(*call, request, [&counted, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
-      counted.Record(arrived, reply.status());
-      Sequel* sent = Then([call](bool) {});
-      reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
-                 : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
-    });
+    handle(*call, request,
+           [&counted, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
+             counted.Record(arrived, reply.status());
+             Sequel* sent = Then([call](bool) {});
+             reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
+                        : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
+           });
   };
   Listen<Unary>({std::move(await), take}, queues, /*calls=*/256);
 }

@@ -45,7 +45,8 @@ class Responder {
   Reactor* OffThread(std::string_view method, Context* context,
                      absl::AnyInvocable<absl::Status()> work);
 
-  // Serves a method that waits for a device. `await` is the service's function that asks for a call.
+  // Serves a method that waits for a device. `await` is the service's function that asks for a
+  // call.
   using Unary = Exchange<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>>;
   template <typename Call>
   using Await = std::function<void(Call&, grpc::ServerCompletionQueue*, Sequel*)>;

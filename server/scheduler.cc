@@ -37,7 +37,8 @@ Scheduler::Flow& Scheduler::FlowOf(const Job& job) {
   return flow;
 }
 
-absl::Status Scheduler::CheckRoom(const void* owner, Priority priority, absl::Time deadline, int64_t bytes) {
+absl::Status Scheduler::CheckRoom(const void* owner, Priority priority, absl::Time deadline,
+                                  int64_t bytes) {
   const absl::MutexLock lock(mutex_);
   const auto flow = flows_.find({owner, priority});
   return flow == flows_.end() ? absl::OkStatus() : CheckRoom(flow->second, deadline, bytes);
@@ -45,7 +46,8 @@ absl::Status Scheduler::CheckRoom(const void* owner, Priority priority, absl::Ti
 
 absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t bytes) const {
   // Without this, a flood would be copied in only to expire. Half the time is left for all else.
-  if (flow.overloaded && !flow.queues.empty() && now_() + 2 * flow.per_job * flow.load.jobs.load() > deadline) {
+  if (flow.overloaded && !flow.queues.empty() &&
+      now_() + 2 * flow.per_job * flow.load.jobs.load() > deadline) {
     return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, " until past the deadline"));
   }
   // A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
@@ -56,7 +58,8 @@ absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t
   if (total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18))) {
     return absl::OkStatus();
   }
-  return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", depth(), " requests of ", total_.bytes.load(), " bytes"));
+  return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", depth(),
+                                                   " requests of ", total_.bytes.load(), " bytes"));
 }
 
 // From now until it is answered.
@@ -156,7 +159,9 @@ Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& aband
     Job& job = queue.front();
     if (!batch.empty() && static_cast<double>(size + SizeOf(job)) > most) break;
     // Under overload the oldest jobs would all end just too late, so they make way for others.
-    const bool backlog = queue.size() > 1 && (std::cmp_greater(queue.size() + batch.size(), options_.max_batch_jobs) || static_cast<double>(size + std::ssize(queue) * SizeOf(job)) > most);
+    const bool backlog = queue.size() > 1 &&
+                         (std::cmp_greater(queue.size() + batch.size(), options_.max_batch_jobs) ||
+                          static_cast<double>(size + std::ssize(queue) * SizeOf(job)) > most);
     if (abandoned.Claim(job, backlog ? margin : absl::Duration())) {
       flow.overloaded |= backlog;
       continue;

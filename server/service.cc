@@ -24,7 +24,9 @@ void Service::Start(const Queues& queues) {
       [this](Stream::Call& call, auto* queue, Sequel* then) {
         RequestExecuteStream(&call.context, &call.responder, queue, queue, then);
       },
-      [this](auto call) { return std::make_shared<fuseline::ExecuteStream>(engine_, std::move(call)); });
+      [this](auto call) {
+        return std::make_shared<fuseline::ExecuteStream>(engine_, std::move(call));
+      });
 }
 
 Service::Reactor* Service::Validate(Context* context, const v1::ExecuteRequest* request,

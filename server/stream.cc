@@ -84,7 +84,8 @@ void Stream::Advance() {
     unsent_.pop_front();
     unsent_bytes_ -= message.size();
     mutex_.unlock();  // The write may go all the way to the socket, and more answers gather.
-    call_->responder.Write(ToByteBuffer(message), Then(std::bind_front(&Stream::OnWritten, shared_from_this())));
+    call_->responder.Write(ToByteBuffer(message),
+                           Then(std::bind_front(&Stream::OnWritten, shared_from_this())));
     return;
   }
   if (verdict_ && owed_ == 0 && !writing_ && !std::exchange(finished_, true)) {

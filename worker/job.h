@@ -61,8 +61,8 @@ struct Job {
 // are merged along axis 0. Otherwise their inputs have the same types, and they are stacked.
 using Batch = std::vector<Job>;
 
-// Jobs that will not run, mostly because nobody waits for them any more. They are answered when this is destroyed, so declare it
-// before taking a lock.
+// Jobs that will not run, mostly because nobody waits for them any more. They are answered when
+// this is destroyed, so declare it before taking a lock.
 class Abandoned {
  public:
   explicit Abandoned(absl::Time now) : now_(now) {}
@@ -70,7 +70,9 @@ class Abandoned {
   Abandoned& operator=(const Abandoned&) = delete;
   ~Abandoned();
 
-  void Add(Job job, absl::Status reason) { claimed_.emplace_back(std::move(job), std::move(reason)); }
+  void Add(Job job, absl::Status reason) {
+    claimed_.emplace_back(std::move(job), std::move(reason));
+  }
 
   // Takes the job if it is one, or will be after `margin`, and tells whether it did.
   bool Claim(Job& job, absl::Duration margin = {});
@@ -101,7 +103,7 @@ class BatchSource {
   // After giving nothing, it wakes the consumer once there may be something.
   virtual std::optional<Batch> Take(Consumer& consumer) = 0;
 
-  // Tells how long a batch had the device to itself.
+  // Tells how much of the device's time a batch took.
   virtual void Record(const Consumer& consumer, const Batch& batch, absl::Duration time) = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "worker/worker.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <deque>
 #include <thread>
@@ -116,14 +117,7 @@ class DeviceWorker final : public Worker {
 
   void Run() {
     while (Sleep()) {
-      StartBatches();
-      for (absl::Time since = absl::Now(); std::ranges::any_of(lanes_, &Lane::busy);) {
-        FinishBatches();
-        const absl::Time now = absl::Now();
-        device_->counters.busy_nanoseconds += absl::ToInt64Nanoseconds(now - since);
-        since = now;
-        StartBatches();
-      }
+      for (StartBatches(); BusyLanes() > 0; StartBatches()) FinishBatches();
     }
   }
 
@@ -139,7 +133,8 @@ class DeviceWorker final : public Worker {
     constexpr absl::Duration kShortGap = absl::Milliseconds(1);
     const absl::Time since = absl::Now();
     if (info().is_gpu && last_gap_ < kShortGap) {
-      while (!woken_ && absl::Now() - since < kShortGap) {}
+      while (!woken_ && absl::Now() - since < kShortGap) {
+      }
     }
     const absl::Condition news(this, &DeviceWorker::HasNews);
     while (!mutex_.LockWhenWithTimeout(news, kIdle)) {
@@ -153,29 +148,43 @@ class DeviceWorker final : public Worker {
   }
 
   void StartBatches() {
-    for (Lane& lane : lanes_) {
-      while (!lane.busy()) {
+    for (size_t i = 0; i < lanes_.size(); ++i) {
+      while (!lanes_[i].busy()) {
         std::optional<Ready> next = NextReady();
         if (!next) return;
-        lane.Start(std::move(next->batch), std::move(next->plan));
+        began_[i] = ShareClock(BusyLanes());
+        lanes_[i].Start(std::move(next->batch), std::move(next->plan));
       }
     }
+  }
+
+  int64_t BusyLanes() const { return std::ranges::count_if(lanes_, &Lane::busy); }
+
+  // Lanes that are busy together share the device, so each is charged its part of the time. `busy`
+  // is how many were since the last reading.
+  absl::Duration ShareClock(int64_t busy) {
+    const absl::Time now = absl::Now();
+    const absl::Duration elapsed = now - std::exchange(last_reading_, now);
+    if (busy == 0) return share_;
+    device_->counters.busy_nanoseconds += absl::ToInt64Nanoseconds(elapsed);
+    return share_ += elapsed / busy;
   }
 
   // A GPU is polled, which sees the end of a batch tens of microseconds before a callback would and
   // leaves this thread free to fill the other lane. On a CPU, polling would take a kernel's core.
   void FinishBatches() {
-    for (Lane& lane : lanes_) {
-      if (lane.busy() && (lanes_.size() == 1 || lane.IsDone())) Conclude(lane.Finish());
+    for (size_t i = 0; i < lanes_.size(); ++i) {
+      if (!lanes_[i].busy() || (info().is_gpu && !lanes_[i].IsDone())) continue;
+      Lane::Finished finished = lanes_[i].Finish();
+      const absl::Duration time = ShareClock(BusyLanes() + 1) - began_[i];
+      if (finished.batch.empty()) continue;
+      source_.Record(*this, finished.batch, time);
+      Answer(std::move(finished));
     }
   }
 
-  void Conclude(Lane::Finished finished) {
+  void Answer(Lane::Finished finished) {
     auto& [batch, outcomes] = finished;
-    if (batch.empty()) return;
-    const absl::Time now = absl::Now();
-    const absl::Time began = std::max(outcomes[0].started, std::exchange(last_finish_, now));
-    source_.Record(*this, batch, now - began);
     // Sending an answer takes longer than starting a small batch, but so does waking a thread.
     if (batch.size() == 1 && batch[0].signature->transfer_bytes < kLargeTensorBytes && IsIdle()) {
       batch[0].done(std::move(outcomes[0]));
@@ -194,7 +203,7 @@ class DeviceWorker final : public Worker {
 
   bool IsIdle() {
     const absl::MutexLock lock(mutex_);
-    return !HasNews() && std::ranges::none_of(lanes_, &Lane::busy);
+    return !HasNews() && BusyLanes() == 0;
   }
 
   std::optional<Ready> NextReady() {
@@ -264,7 +273,9 @@ class DeviceWorker final : public Worker {
   std::shared_ptr<Staging> staging_ = std::make_shared<Staging>(*device_);
   // The worker's thread alone uses these.
   std::deque<Lane> lanes_;
-  absl::Time last_finish_;
+  std::array<absl::Duration, 2> began_;  // For each lane's batch, by ShareClock.
+  absl::Duration share_;
+  absl::Time last_reading_;
   absl::Duration last_gap_;
 
   absl::Mutex mutex_;

@@ -22,6 +22,7 @@ RESNET = ("resnet50",)
 UNARY = ("--unary", f"--connections={max(2, CORES // 2)}", "--concurrency=256")
 STREAM = (f"--connections={max(2, CORES // 4)}", "--concurrency=2048")
 OPEN_INFERENCE = "--protocol=open-inference"
+SHARED = (OPEN_INFERENCE, "--shared-memory")
 
 
 @dataclass
@@ -91,19 +92,21 @@ def sizes(rig: Rig, _: Path | None) -> Iterator[Row]:
             echo = min(rig.median(at, operation, "--unary") for at in rig.echoes(size))
             own = rig.median(ours.address, operation)
             wire = rig.median(ours.address, model, OPEN_INFERENCE)
-            shared = rig.median(ours.address, model, OPEN_INFERENCE, "--shared-memory")
+            shared = rig.median(ours.address, model, *SHARED)
             others = f"; Open Inference {wire:.3g}, with shared memory {shared:.3g}"
             row = times(f"p50 of {size:,} bytes, over the echo's", own, echo)
             row.detail += others
             yield row
 
 
-def overload(rig: Rig, server: str, pid: int, target: tuple[str, ...], peak: float) -> Row:
-    before = resident_bytes(pid)
-    flags = (f"--rate={3 * peak}", "--arrivals=poisson", f"--timeout={max(0.1, 20 / peak)}")
-    row = rates(
-        "Goodput at 3x capacity, over the peak", rig.rate(server, target, *flags), peak, 0.9
-    )
+def overload(rig: Rig, at: str, pid: int, rows: int) -> Row:
+    """With enough rows in a request that the device is the limit, and not gRPC."""
+    target = (*RESNET, *SHARED, f"--batch={rows}", f"--connections={max(2, CORES // 2)}")
+    peak = rig.rate(at, target, "--concurrency=32")
+    before, timeout = resident_bytes(pid), max(0.1, 20 / peak)
+    flags = (f"--rate={3 * peak}", f"--timeout={timeout}", f"--warm-up={1 + 2 * timeout}")
+    goodput = rig.rate(at, target, "--arrivals=poisson", *flags)
+    row = rates(f"Goodput at 3x capacity, over the peak, in {rows}s", goodput, peak, 0.9)
     row.detail += f"; memory grew by {(resident_bytes(pid) - before) >> 20} MiB"
     return row
 
@@ -126,15 +129,14 @@ def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
         at, limit = ours.address, in_process_rate(rig, model)
         image = ("relu", "f16:1x3x224x224")
         echo = max(rig.rate(each, image, *busy) for each in rig.echoes(2000))
-        shared = rig.rate(at, RESNET, OPEN_INFERENCE, "--shared-memory", *busy)
+        shared = rig.rate(at, RESNET, *SHARED, *busy)
         yield rates("ResNet-50 by shared memory, over batch 32 in process", shared, limit, 0.85)
         peak = rig.rate(at, RESNET, *busy)
         yield rates("By TCP, over the lower of that and the echo", peak, min(limit, echo), 0.8)
         (run,) = rig.load(at, RESNET, f"--rate={0.7 * peak}", "--arrivals=poisson", busy[0])
-        yield times("At 70% of that, p99 over p50", *map(run["latency_ms"].get, ("p99", "p50")), 3)
-        yield overload(
-            rig, at, ours.process.pid, (*RESNET, OPEN_INFERENCE, "--shared-memory", busy[0]), shared
-        )
+        latency = run["latency_ms"]
+        yield times("At 70% of that, p99 over p50", latency["p99"], latency["p50"], 3)
+        yield overload(rig, at, ours.process.pid, rows=8 if limit > 1000 else 1)
     (rig.models / "resnet50.onnx").unlink()
 
 

@@ -116,7 +116,8 @@ class Decoder {
                    " raw_input_contents");
   }
 
-  absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input, const Urgency& urgency) {
+  absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input,
+                                     const Urgency& urgency) {
     ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceIn(input.parameters()));
     ASSIGN_OR_RETURN(TensorType type, DecodeType(input, model_->inputs()));
     if (!place && request_.raw_input_contents().empty()) {

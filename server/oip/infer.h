@@ -9,8 +9,9 @@
 
 namespace fuseline::oip {
 
-// As Engine::Intake::Execute, but with Triton's codes: a full queue, and a wait in it past the request's
-// `timeout`, are UNAVAILABLE. `regions` is null for a caller who may not use shared memory.
+// As Engine::Intake::Execute, but with Triton's codes: a full queue, and a wait in it past the
+// request's `timeout`, are UNAVAILABLE. `regions` is null for a caller who may not use shared
+// memory.
 void Infer(Engine& engine, const inference::ModelInferRequest& request, const Payloads& payloads,
            Patience patience, const Regions* regions, Answer answer);
 

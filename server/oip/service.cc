@@ -30,7 +30,8 @@ void Service::Start(const Queues& queues) {
         inference::ModelInferRequest request;
         const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
         if (!payloads.ok()) return answer(payloads.status());
-        Infer(engine_, request, *payloads, call.patience(), RegionsFor(call.context), std::move(answer));
+        Infer(engine_, request, *payloads, call.patience(), RegionsFor(call.context),
+              std::move(answer));
       });
   respond_.Serve(
       queues,

@@ -11,12 +11,12 @@ namespace fuseline::oip {
 
 using Api = inference::GRPCInferenceService;
 using Methods =
-    Serving<Api::Service, Api::WithRawMethod_ModelInfer,
-            Api::WithRawMethod_ModelStreamInfer, Api::WithCallbackMethod_ServerLive,
-            Api::WithCallbackMethod_ServerReady, Api::WithCallbackMethod_ServerMetadata,
-            Api::WithCallbackMethod_ModelReady, Api::WithCallbackMethod_ModelMetadata,
-            Api::WithCallbackMethod_ModelConfig, Api::WithCallbackMethod_ModelStatistics,
-            Api::WithCallbackMethod_RepositoryIndex, Api::WithCallbackMethod_RepositoryModelLoad,
+    Serving<Api::Service, Api::WithRawMethod_ModelInfer, Api::WithRawMethod_ModelStreamInfer,
+            Api::WithCallbackMethod_ServerLive, Api::WithCallbackMethod_ServerReady,
+            Api::WithCallbackMethod_ServerMetadata, Api::WithCallbackMethod_ModelReady,
+            Api::WithCallbackMethod_ModelMetadata, Api::WithCallbackMethod_ModelConfig,
+            Api::WithCallbackMethod_ModelStatistics, Api::WithCallbackMethod_RepositoryIndex,
+            Api::WithCallbackMethod_RepositoryModelLoad,
             Api::WithCallbackMethod_RepositoryModelUnload,
             Api::WithCallbackMethod_SystemSharedMemoryStatus,
             Api::WithCallbackMethod_SystemSharedMemoryRegister,

@@ -35,8 +35,7 @@ absl::Cord Wrap(ModelStreamInferResponse head, absl::StatusOr<absl::Cord> reply)
 
 }  // namespace
 
-InferStream::InferStream(Engine& engine, std::shared_ptr<Call> call,
-                         const Regions* regions)
+InferStream::InferStream(Engine& engine, std::shared_ptr<Call> call, const Regions* regions)
     : Stream(engine, std::move(call), {.most_owed = 256}),
       regions_(regions),
       errors_end_stream_(WantsGrpcErrors(this->call().context)),

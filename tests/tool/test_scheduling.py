@@ -1,0 +1,110 @@
+"""What waits behind a long job, and how two devices share work. These need the CPU device."""
+
+import json
+import time
+
+import grpc
+import numpy as np
+import pytest
+from harness import DIGITS, PATIENCE_SECONDS, Tool, assert_same, sample
+from serving import plus, serve
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+# About a second of one core, for a few bytes each way.
+SLOW = {
+    "inputs": [{"name": "x", "dtype": "F32", "shape": [-1, -1]}],
+    "nodes": [
+        {"name": "row", "inputs": ["x"], "transpose": {}},
+        {"name": "square", "inputs": ["x", "row"], "mul": {}},
+        {"name": "power", "inputs": ["square", "square"], "gemm": {}},
+        {"name": "y", "inputs": ["power"], "reduce": {}},
+    ],
+    "outputs": ["y"],
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _needs_a_cpu_device(bin_dir, server, tmp_path_factory):
+    if "gpu" in Tool(bin_dir, server.address, tmp_path_factory.mktemp("devices")).prints("devices"):
+        pytest.skip("the server runs on a GPU")
+
+
+def request(model, x, **parameters):
+    return service_pb2.ModelInferRequest(
+        model_name=model,
+        inputs=[{"name": "x", "datatype": "FP32", "shape": x.shape}],
+        raw_input_contents=[x.tobytes()],
+        parameters={key: {"int64_param": value} for key, value in parameters.items()},
+    )
+
+
+def wait_until(condition):
+    end = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.002)
+
+
+@pytest.fixture
+def blocked(bin_dir, tmp_path, monkeypatch):
+    """A server, its ModelInfer, and the call that its one core is busy with."""
+    monkeypatch.setenv("POCL_CPU_MAX_CU_COUNT", "1")
+    with (
+        serve(bin_dir, tmp_path, {"slow.json": SLOW, "plus.json": plus(1)}) as serving,
+        grpc.insecure_channel(serving.server.address) as channel,
+    ):
+        server, infer = (
+            serving.server,
+            service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer,
+        )
+        plans = server.metric("plans_total")
+        running = infer.future(request("slow", np.zeros((4096, 1), np.float32)))
+        wait_until(lambda: server.metric("plans_total") > plans and server.metric("staging_bytes"))
+        yield server, infer, running
+        running.result()
+
+
+def test_deadlines_timeouts_and_cancellation_take_effect_in_the_queue(blocked):
+    server, infer, running = blocked
+    x = sample(1, 3)
+    withdrawn = infer.future(request("plus", x))
+    wait_until(lambda: server.metric("queue_depth") == 2)
+    withdrawn.cancel()
+    late = infer.future(request("plus", x), timeout=0.01)
+    assert late.exception().code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    impatient = infer.future(request("plus", x, timeout=10_000))
+    assert impatient.exception().code() == grpc.StatusCode.UNAVAILABLE
+    wait_until(lambda: server.metric("queue_depth") <= 1)
+    assert not running.done()
+    running.result()
+    assert server.metric("batch_size_sum") == 1
+
+
+def test_a_high_priority_overtakes_and_a_low_one_waits(blocked):
+    server, infer, _ = blocked
+    calls = []
+    for priority in (3, 0, 1):
+        calls.append(
+            infer.future(request("slow", np.zeros((1024, 1), np.float32), priority=priority))
+        )
+        wait_until(lambda: server.metric("queue_depth") > len(calls))
+    low, normal, high = calls
+    high.result()
+    assert not low.done()
+    low.result()
+    assert normal.done()
+
+
+def test_two_devices_each_hold_the_weights_and_take_a_share(bin_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_DEVICES", "cpu cpu")
+    with serve(bin_dir, tmp_path, {"plus.json": plus(1)}) as serving:
+        server, tool = serving.server, Tool(bin_dir, serving.server.address, tmp_path)
+        for device in "01":
+            assert server.metric(f'device_memory_bytes{{device="{device}"') > 0
+        images = DIGITS / "images.npy"
+        load = ("--check", "--concurrency=16", "--duration=1", "--warm-up=0", "--json=-")
+        (run,) = json.loads(tool.prints("bench", DIGITS / "graph.json", images, *load))["runs"]
+        assert run["failed"] == 0
+        for device in "01":
+            assert server.metric(f'device_duration_seconds_count{{device="{device}"') > 0
+        assert_same(tool.run("model:plus", sample(2, 3)), sample(2, 3) + 1)
