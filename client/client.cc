@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <future>
 #include <optional>
 #include <string_view>
@@ -15,10 +14,10 @@
 #include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "client/connection.h"
 #include "grpcpp/impl/proto_utils.h"
+#include "proto/calls_in_flight.h"
 #include "proto/status_codec.h"
 
 namespace fuseline {
@@ -69,10 +68,7 @@ class Client::Impl {
     }
   }
 
-  ~Impl() {
-    open_.reset();
-    idle_.WaitForNotification();
-  }
+  ~Impl() { calls_.Await(); }
 
   void Execute(const v1::ExecuteRequest& request, ExecuteCallback done) {
     if (!options_.stream || request.ByteSizeLong() > kMostStreamedBytes) {
@@ -128,8 +124,7 @@ class Client::Impl {
 
   template <typename Response>
   ResponseCallback<Response> Counted(ResponseCallback<Response> done) {
-    return [open = while_open_.lock(),
-            done = std::move(done)](absl::StatusOr<Response> result) mutable {
+    return [open = calls_.Join(), done = std::move(done)](absl::StatusOr<Response> result) mutable {
       std::exchange(done, nullptr)(std::move(result));
       open.reset();
     };
@@ -162,10 +157,7 @@ class Client::Impl {
   std::deque<Connection> connections_;
   std::atomic<size_t> turn_ = 0;
 
-  // The client and each unanswered call have a share in `open_`, and the last one notifies.
-  absl::Notification idle_;
-  std::shared_ptr<absl::Notification> open_{&idle_, std::mem_fn(&absl::Notification::Notify)};
-  const std::weak_ptr<absl::Notification> while_open_ = open_;
+  CallsInFlight calls_;
 
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, grpc::ByteBuffer> registrations_ ABSL_GUARDED_BY(mutex_);

@@ -15,7 +15,7 @@ namespace fuseline {
 struct ClientOptions {
   // How long a call may take before it fails with DEADLINE_EXCEEDED.
   absl::Duration timeout = absl::InfiniteDuration();
-  // Calls take turns on this many connections, because one saturates long before a server does.
+  // Calls are spread over this many connections, because one saturates long before a server does.
   int connections = 4;
   // Whether small requests share streams. Behind a proxy that balances calls, and not connections,
   // turn this off: a stream stays with one replica.

@@ -13,7 +13,7 @@ add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.pro
                     fuseline/v1/tensor.proto)
 
 add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc wire.cc)
-target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor)
+target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor absl::synchronization)
 
 add_library(fuseline_allocator OBJECT allocator.cc)
 target_link_libraries(fuseline_allocator PUBLIC mimalloc PRIVATE fuseline_options)

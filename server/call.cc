@@ -270,7 +270,7 @@ Job Call::TakeJob() {
   return {.graph = graph,
           .signature = signature,
           .inputs = std::move(inputs),
-          .owner = model ? static_cast<const void*>(model.get()) : graph.get()};
+          .owner = model ? OwnerOf(*model) : absl::HashOf(graph->id)};
 }
 
 void Call::DescribeOutputs(Tensors* outputs) const {

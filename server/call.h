@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/hash/hash.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "fuseline/v1/service.pb.h"
@@ -20,6 +21,8 @@ namespace fuseline {
 
 // Sets all but the elements.
 void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor);
+
+inline size_t OwnerOf(const Model& model) { return absl::HashOf(&model); }  // For a Job.
 
 // A request that is known to be valid.
 struct Call {

@@ -80,11 +80,13 @@ void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Cal
 }
 
 Engine::Intake::~Intake() {
-  absl::Time deadline = absl::InfiniteFuture();
-  for (const Job& job : jobs_) deadline = std::min(deadline, job.patience.deadline);
+  if (jobs_.empty()) return;
+  Patience least = jobs_[0].patience;
+  for (const Job& job : jobs_) least.deadline = std::min(least.deadline, job.patience.deadline);
   engine_.scheduler_.Submit(absl::MakeSpan(jobs_),
                             [&](Job& large) { engine_.workers_[0]->Stage(large); });
-  engine_.sweeper_.SweepAt(deadline);
+  engine_.sweeper_.SweepAt(least.cancelled != nullptr && *least.cancelled ? absl::Now()
+                                                                          : least.deadline);
 }
 
 void Engine::Cancel(std::atomic<bool>& cancelled) {

@@ -43,8 +43,8 @@ class Engine {
   // Sets environment variables for the drivers, so call it before starting other threads.
   static absl::StatusOr<std::unique_ptr<Engine>> Start(const EngineOptions& options);
 
-  // Calls that arrived together. Each is validated on the caller's thread, and a bad one is
-  // answered at once. The others are queued when this is destroyed. Not thread-safe.
+  // Calls that arrived together, from one caller. Each is validated on the caller's thread, and a
+  // bad one is answered at once. The others are queued when this is destroyed. Not thread-safe.
   class Intake {
    public:
     explicit Intake(Engine& engine) : engine_(engine) {}
@@ -74,7 +74,7 @@ class Engine {
 
   // Fails as Run would for want of room.
   absl::Status CheckRoom(const Model& model, const Urgency& urgency, int64_t bytes) {
-    return scheduler_.CheckRoom(&model, urgency.priority, urgency.patience.deadline, bytes);
+    return scheduler_.CheckRoom(OwnerOf(model), urgency.priority, urgency.patience.deadline, bytes);
   }
 
   // An input that `fill` writes, on the caller's thread, where the devices fetch it best.

@@ -15,6 +15,7 @@
 #include "grpcpp/server_builder.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "proto/calls_in_flight.h"
 #include "worker/job.h"
 
 namespace fuseline {
@@ -27,6 +28,7 @@ inline Sequel* Then(Sequel sequel) { return new Sequel(std::move(sequel)); }
 // A call, with the object that it is answered through.
 template <typename Responder>
 struct Exchange {
+  CallsInFlight::Share share;
   grpc::ServerContext context;
   Responder responder{&context};
   grpc::ByteBuffer request;  // Of a unary call.
@@ -38,7 +40,7 @@ struct Exchange {
 class Queues {
  public:
   explicit Queues(grpc::ServerBuilder& builder);
-  // Only once the server has shut down.
+  // Only once the server has shut down, and its calls have ended.
   ~Queues();
 
   // Only once the server has started.

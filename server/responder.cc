@@ -40,6 +40,7 @@ template <typename Call>
 void Responder::Listen(std::shared_ptr<const Listener<Call>> listener,
                        grpc::ServerCompletionQueue* queue) {
   const auto call = std::make_shared<Call>();
+  call->share = calls_.Join();
   Sequel* ended = Then([this, call](bool) {
     if (call->context.IsCancelled()) engine_.Cancel(call->cancelled);
   });

@@ -60,6 +60,9 @@ class Responder {
   // Ends each stream once it has answered what it took. Left alone, one might never end.
   void CloseStreams();
 
+  // Once the server has shut down. That does not wait for a call whose client has gone.
+  void AwaitCalls() { calls_.Await(); }
+
  private:
   template <typename Call>
   struct Listener {
@@ -73,6 +76,7 @@ class Responder {
   void Listen(Listener<Call> listener, const Queues& queues, int calls);
 
   Engine& engine_;
+  CallsInFlight calls_;
   absl::Mutex mutex_;
   std::vector<std::weak_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -37,7 +37,7 @@ Scheduler::Flow& Scheduler::FlowOf(const Job& job) {
   return flow;
 }
 
-absl::Status Scheduler::CheckRoom(const void* owner, Priority priority, absl::Time deadline,
+absl::Status Scheduler::CheckRoom(size_t owner, Priority priority, absl::Time deadline,
                                   int64_t bytes) {
   const absl::MutexLock lock(mutex_);
   const auto flow = flows_.find({owner, priority});
@@ -96,7 +96,7 @@ void Scheduler::Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepa
       prepare(job);
       mutex_.lock();
     }
-    if (flow.queues.empty()) flow.served = std::max(flow.served, served_);
+    if (flow.queues.empty()) flow.served = std::max(flow.served, served_[flow.priority]);
     flow.queues[std::move(keys[i])].push_back(std::move(job));
   }
   WakeIdle();
@@ -111,13 +111,20 @@ void Scheduler::WakeIdle() {
   for (Consumer* consumer : asleep) consumer->Wake();
 }
 
-// Busy devices share work by taking it as fast as they can. Among idle ones it must be given.
-bool Scheduler::SuitsAnotherBetter(const Key& key, const Consumer& consumer) {
-  const Paces* paces = idle_.empty() ? nullptr : paces_.Find(key);
-  if (paces == nullptr || !paces->contains(&consumer)) return false;
-  return std::ranges::any_of(idle_, [&](const auto& other) {
-    const auto pace = paces->find(other.first);
-    return pace != paces->end() && 2 * pace->second.quickest() < paces->at(&consumer).quickest();
+Pace Scheduler::PaceOf(const Key& key, const Consumer* consumer) {
+  const Paces* paces = paces_.Find(key);
+  return paces != nullptr && paces->contains(consumer) ? paces->at(consumer) : Pace();
+}
+
+// Until a kind is measured, the rest of it waits here, where it can batch and others can pass it.
+// Busy devices then share it by taking it as fast as they can, but among idle ones it must be
+// given.
+bool Scheduler::Suits(const Key& key, const Consumer& consumer) {
+  const Pace own = PaceOf(key, &consumer);
+  if (!own.measured()) return !trials_.contains({key, &consumer});
+  return std::ranges::none_of(idle_, [&](const auto& other) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const Pace theirs = PaceOf(key, other.first);
+    return theirs.measured() && 2 * theirs.quickest() < own.quickest();
   });
 }
 
@@ -130,24 +137,36 @@ Scheduler::Flow* Scheduler::NextFlow(const Consumer& consumer) {
       continue;
     }
     ++each;
-    if (flow.queues.empty() || SuitsAnotherBetter(flow.queues.begin()->first, consumer)) continue;
-    if (next == nullptr ||
-        std::tie(flow.priority, flow.served) < std::tie(next->priority, next->served)) {
-      next = &flow;
+    if (next != nullptr &&
+        std::tie(next->priority, next->served) <= std::tie(flow.priority, flow.served)) {
+      continue;
     }
+    size_t untried = flow.queues.size();
+    for (; untried > 0 && !Suits(flow.queues.begin()->first, consumer); --untried) {
+      flow.queues.splice(flow.queues.end(), flow.queues, flow.queues.begin());
+    }
+    if (untried > 0) next = &flow;
   }
   return next;
+}
+
+void Scheduler::BeginTrial(const Key& key, const Consumer& consumer, Job& job) {
+  job.done = [this, trial = *trials_.emplace(key, &consumer).first,
+              done = std::move(job.done)](const auto& outcome) mutable {
+    mutex_.lock();
+    trials_.erase(trial);
+    WakeIdle();
+    done(outcome);
+  };
 }
 
 Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& abandoned) {
   const auto turn = flow.queues.begin();
   std::deque<Job>& queue = turn->second;
-  Pace pace;
-  if (const Paces* paces = paces_.Find(turn->first); paces && paces->contains(&consumer)) {
-    pace = paces->at(&consumer);
-  }
+  const Pace pace = PaceOf(turn->first, &consumer);
+  const bool timed = options_.max_batch_time < absl::InfiniteDuration();
   auto most = static_cast<double>(options_.max_batch_bytes);
-  if (options_.max_batch_time < absl::InfiniteDuration()) most = std::min(most, pace.largest());
+  if (timed) most = std::min(most, pace.largest());
 
   // A batch may wait for another on its device, and its answers must still travel.
   const absl::Duration margin = 3 * pace.Estimate(INT64_MAX);
@@ -170,7 +189,8 @@ Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& aband
     batch.push_back(std::move(job));
   }
   if (!batch.empty()) {
-    served_ = flow.served;
+    if (timed && !pace.measured()) BeginTrial(turn->first, consumer, batch[0]);
+    served_[flow.priority] = std::max(served_[flow.priority], flow.served);
     flow.served += pace.Estimate(size) + absl::Microseconds(1);
   }
   if (queue.empty()) {
@@ -185,15 +205,17 @@ std::optional<Batch> Scheduler::Take(Consumer& consumer) {
   Abandoned abandoned(now_());
   mutex_.lock();
   idle_.erase(&consumer);
-  while (Flow* flow = NextFlow(consumer)) {
-    Batch batch = TakeFrom(*flow, consumer, abandoned);
-    if (batch.empty()) continue;
-    WakeIdle();  // They may have left something to this one.
-    return batch;
+  Batch batch;
+  while (Flow* flow = batch.empty() ? NextFlow(consumer) : nullptr) {
+    batch = TakeFrom(*flow, consumer, abandoned);
   }
-  idle_[&consumer] = false;
-  mutex_.unlock();
-  return std::nullopt;
+  if (batch.empty()) {
+    idle_[&consumer] = false;
+    mutex_.unlock();
+    return std::nullopt;
+  }
+  WakeIdle();  // They may have left something to this one.
+  return batch;
 }
 
 void Scheduler::Record(const Consumer& consumer, const Batch& batch, absl::Duration time) {
@@ -205,7 +227,8 @@ void Scheduler::Record(const Consumer& consumer, const Batch& batch, absl::Durat
   Paces& paces = *paces_.Find(key);
   Pace& pace = paces[&consumer];
   Flow& flow = FlowOf(batch[0]);
-  flow.served += time - pace.Estimate(size);  // It has paid about the estimate already.
+  flow.served += time - pace.Estimate(size);       // It has paid about the estimate already.
+  served_[flow.priority] += time / flows_.size();  // Or a run of brief flows would hold it still.
   flow.per_job = time / (batch.size() * paces.size());
   pace.Record(size, time, options_.max_batch_time);
 }

@@ -15,6 +15,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/linked_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
@@ -58,7 +59,7 @@ class Scheduler final : public BatchSource {
   void Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepare = [](Job&) {});
 
   // The verdict that Submit would give, for a job whose inputs are costly even to look at.
-  absl::Status CheckRoom(const void* owner, Priority priority, absl::Time deadline, int64_t bytes);
+  absl::Status CheckRoom(size_t owner, Priority priority, absl::Time deadline, int64_t bytes);
 
   // An abandoned job is answered, and never runs.
   std::optional<Batch> Take(Consumer& consumer) override;
@@ -92,10 +93,13 @@ class Scheduler final : public BatchSource {
   static Key KeyOf(const Job& job);
   Flow& FlowOf(const Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckRoom(const Flow& flow, absl::Time deadline, int64_t bytes) const;
+  Pace PaceOf(const Key& key, const Consumer* consumer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Suits(const Key& key, const Consumer& consumer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The queue whose turn it is comes first in it.
   Flow* NextFlow(const Consumer& consumer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool SuitsAnotherBetter(const Key& key, const Consumer& consumer)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Batch TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& abandoned)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void BeginTrial(const Key& key, const Consumer& consumer, Job& job)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Count(Job& job, Flow& flow);
   void WakeIdle() ABSL_UNLOCK_FUNCTION(mutex_);
@@ -104,10 +108,12 @@ class Scheduler final : public BatchSource {
   const std::function<absl::Time()> now_;
   Load total_;
   absl::Mutex mutex_;
-  absl::linked_hash_map<std::pair<const void*, Priority>, Flow> flows_ ABSL_GUARDED_BY(mutex_);
-  absl::Duration served_
-      ABSL_GUARDED_BY(mutex_);  // What a flow that starts now counts as having had.
+  absl::linked_hash_map<std::pair<size_t, Priority>, Flow> flows_ ABSL_GUARDED_BY(mutex_);
+  // For each priority, what a flow that starts now counts as having had.
+  absl::flat_hash_map<Priority, absl::Duration> served_ ABSL_GUARDED_BY(mutex_);
   LruCache<Key, Paces> paces_ ABSL_GUARDED_BY(mutex_){4096};
+  // The first jobs of their kind on a device, which may be waiting there for a compiler.
+  absl::flat_hash_set<std::pair<Key, const Consumer*>> trials_ ABSL_GUARDED_BY(mutex_);
   // The consumers that last got nothing, and whether they have been woken since.
   absl::flat_hash_map<Consumer*, bool> idle_ ABSL_GUARDED_BY(mutex_);
 };

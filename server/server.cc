@@ -67,6 +67,7 @@ class RunningServer final : public Server {
     grpc_->GetHealthCheckService()->Shutdown();
     respond_.CloseStreams();
     grpc_->Shutdown(std::chrono::system_clock::now() + kGrace);
+    respond_.AwaitCalls();
   }
 
   std::string address() const override { return address_; }

@@ -50,7 +50,7 @@ struct Job {
   std::shared_ptr<const Graph> graph;
   std::shared_ptr<const Signature> signature;
   Elements inputs;
-  const void* owner = nullptr;  // Its model or graph. Owners get equal shares of the devices' time.
+  size_t owner = 0;  // A hash of its model or graph. Owners get equal shares of the devices' time.
   Priority priority = Priority::kNormal;
   Patience patience;
   // Called exactly once, on any thread.

@@ -172,12 +172,16 @@ Lane::Finished Lane::Finish() {
                                  .kernels = static_cast<int>(plan_->plan().launches.size()),
                                  .started = started_,
                                  .device_time = absl::Now() - started_});
+  // A slow reader of a few outputs must not keep a whole arena.
+  int64_t total = 0;
+  for (const Region& output : plan_->plan().outputs) total += output.bytes * stack();
+  const bool lend = 8 * total >= block_->bytes();
   for (size_t j = 0; j < batch_.size(); ++j) {
     outcomes[j].place_in_batch = static_cast<int>(j);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const int64_t bytes = batch_[j].signature->outputs[i].bytes();
-      outcomes[j].outputs.push_back(
-          CordOf(block_, {outputs_[i].first, static_cast<size_t>(bytes)}));
+      const std::string_view output(outputs_[i].first, bytes);
+      outcomes[j].outputs.push_back(lend ? CordOf(block_, output) : absl::Cord(output));
       outputs_[i].first += merged() ? bytes : outputs_[i].pitch;
     }
   }

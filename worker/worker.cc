@@ -186,9 +186,9 @@ class DeviceWorker final : public Worker {
   void Answer(Lane::Finished finished) {
     auto& [batch, outcomes] = finished;
     // Sending an answer takes longer than starting a small batch, but so does waking a thread.
-    if (batch.size() == 1 && batch[0].signature->transfer_bytes < kLargeTensorBytes && IsIdle()) {
-      batch[0].done(std::move(outcomes[0]));
-      return;
+    if (batch.size() == 1 && batch[0].signature->transfer_bytes < kLargeTensorBytes) {
+      StartBatches();
+      if (BusyLanes() == 0) return batch[0].done(std::move(outcomes[0]));
     }
     constexpr size_t kAnswersPerTask = 32;
     const auto shared = std::make_shared<Lane::Finished>(std::move(finished));
@@ -201,11 +201,6 @@ class DeviceWorker final : public Worker {
     }
   }
 
-  bool IsIdle() {
-    const absl::MutexLock lock(mutex_);
-    return !HasNews() && BusyLanes() == 0;
-  }
-
   std::optional<Ready> NextReady() {
     while (std::optional<Ready> next = NextBatch()) {
       if (next->plan == nullptr) next->plan = plans_.Find(PlanKeyOf(next->batch));
@@ -215,14 +210,26 @@ class DeviceWorker final : public Worker {
     return std::nullopt;
   }
 
-  // One that was parked, or else a new one, which has no plan yet.
+  // Those that were parked take turns with new ones, which may be more urgent.
   std::optional<Ready> NextBatch() {
+    parked_first_ = !parked_first_;
+    std::optional<Ready> next = parked_first_ ? NextParked() : NextNew();
+    if (next) return next;
+    return parked_first_ ? NextNew() : NextParked();
+  }
+
+  std::optional<Ready> NextParked() {
     while (std::optional<Ready> parked = PopReady()) {
       Abandoned abandoned(absl::Now());
       parked->Offer(abandoned);
       if (!std::exchange(parked->whole, true)) parked->plan = nullptr;
       if (!parked->batch.empty()) return parked;
     }
+    return std::nullopt;
+  }
+
+  // It has no plan yet.
+  std::optional<Ready> NextNew() {
     if (!woken_.exchange(false)) return std::nullopt;
     std::optional<Batch> batch = source_.Take(*this);
     if (!batch) return std::nullopt;
@@ -277,6 +284,7 @@ class DeviceWorker final : public Worker {
   absl::Duration share_;
   absl::Time last_reading_;
   absl::Duration last_gap_;
+  bool parked_first_ = false;
 
   absl::Mutex mutex_;
   std::atomic<bool> woken_ = true;  // Set only with the lock.

@@ -165,7 +165,7 @@ def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
         print("triton: skipped, since nvidia-pytriton is not installed", file=sys.stderr)
         return
     (rig.models / "tiny.json").write_text(json.dumps(startup.TINY))
-    sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=16:512")
+    sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=8,32,128,512")
     images, logits = str(ROOT / "demo" / "digits" / "images.npy"), str(rig.models / "logits.npy")
 
     def theirs(model: str, settings: peer_triton.Settings) -> list[Run]:

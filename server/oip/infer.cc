@@ -63,6 +63,9 @@ class Decoder {
     std::vector<std::string_view> names;
     std::vector<DecodedTensor> inputs;
     for (const auto& input : request_.inputs()) {
+      if (std::ranges::count(names, input.name()) > 0) {  // Before it costs any memory.
+        return Invalid(Reason::kBadInput, "input ", Quote(input.name()), " is given twice");
+      }
       names.push_back(input.name());
       ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input, urgency),
                        _.SetPrepend() << "input " << Quote(input.name()) << ": ");
@@ -132,10 +135,11 @@ class Decoder {
       return DecodedTensor::Of(std::move(type), payloads_.Of(request_.raw_input_contents(raw_++)));
     }
     RETURN_IF_ERROR(CheckByteSize(type, place->bytes));
-    if (place->bytes > kMaxMessageBytes) {
-      return Invalid(Reason::kTooLarge, "the limit is ", kMaxMessageBytes, " bytes");
+    shared_bytes_ += place->bytes;
+    if (shared_bytes_ > kMaxMessageBytes) {
+      return Invalid(Reason::kTooLarge, "the limit on inputs is ", kMaxMessageBytes, " bytes");
     }
-    RETURN_IF_ERROR(engine_.CheckRoom(*model_, urgency, place->bytes));
+    RETURN_IF_ERROR(engine_.CheckRoom(*model_, urgency, shared_bytes_));
     shared_inputs_.emplace_back(input.name(), *place);
     ASSIGN_OR_RETURN(absl::Cord data,
                      engine_.Stage(place->bytes, [&](char* to) { return place->Read(to); }));
@@ -161,6 +165,7 @@ class Decoder {
   const Regions* regions_;
   std::shared_ptr<Model> model_;
   int raw_ = 0;
+  int64_t shared_bytes_ = 0;
   std::vector<std::pair<std::string_view, Place>> shared_inputs_;
 };
 

@@ -1,7 +1,6 @@
 #include "server/scheduler.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -38,7 +37,7 @@ class Scheduling : public testing::Test {
                                  .transfer_bytes = rows * columns};
     return {.graph = std::make_shared<Graph>(Graph{.id = graph}),
             .signature = std::make_shared<Signature>(signature),
-            .owner = &owners.at(graph[0]),
+            .owner = static_cast<size_t>(graph[0]),
             .done = [this](const auto& outcome) { answers.push_back(outcome.status().code()); }};
   }
 
@@ -77,7 +76,6 @@ class Scheduling : public testing::Test {
     return sizes;
   }
 
-  std::array<char, 128> owners{};
   FakeDevice device;
   absl::Time now;
   std::function<absl::Time()> clock = [this] { return now; };
@@ -196,6 +194,47 @@ TEST_F(Scheduling, OwnersShareTimeEquallyHoweverManyGraphsOrJobsTheyHave) {
   };
   BatchSizes(scheduler, 220, cost);
   EXPECT_LE(absl::AbsDuration(times['s'] - times['q']), 10 * kMs);
+}
+
+TEST_F(Scheduling, ARunOfNewOwnersDoesNotStarveALastingOne) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  Submit(scheduler, "lasting", 100);
+  int turns = 0;
+  for (size_t owner = 1000; owner < 1100;) {
+    if (scheduler.depth() + turns == 100) {
+      Job job = MakeJob("brief", 1);
+      job.owner = owner++;
+      Submit(scheduler, std::move(job));
+    }
+    if (RunOne(scheduler, device, Linear(kMs, {})).at(0).graph->id == "lasting") ++turns;
+    if (turns == 40) return;
+  }
+  FAIL() << turns;
+}
+
+TEST_F(Scheduling, TimeSpentOnAHigherPriorityIsNotChargedToANewcomer) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  Submit(scheduler, "a", 50);
+  for (int i = 0; i < 50; ++i) {
+    Job job = MakeJob("urgent", 1);
+    job.priority = Priority::kHigh;
+    Submit(scheduler, std::move(job));
+  }
+  BatchSizes(scheduler, 50, Linear(kMs, {}));
+  Submit(scheduler, "b", 1);
+  const std::vector<std::string> order = Drain(scheduler);
+  EXPECT_LT(std::ranges::find(order, "b 1") - order.begin(), 3);
+}
+
+TEST_F(Scheduling, WhileTheFirstOfItsKindIsOutTheRestWaitAndOthersPass) {
+  Scheduler scheduler({}, clock);
+  Submit(scheduler, "a cold", 4);
+  Batch trial = scheduler.Take(device).value_or(Batch());
+  Submit(scheduler, "a warm", 1);
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a warm 1"));
+  trial.at(0).done(absl::InternalError("it did not compile"));
+  EXPECT_EQ(device.wakes, 1);
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a cold 1", "a cold 1 1"));
 }
 
 TEST_F(Scheduling, AFloodLeavesRoomInTheQueueForOthers) {

@@ -277,7 +277,9 @@ TEST_F(Serving, ThousandsOfTightDeadlinesAreEachAnsweredOnce) {
                   {.timeout = absl::Milliseconds(milliseconds), .stream = milliseconds % 2 == 0});
     for (int i = 0; i < 500; ++i) {
       client.ExecuteAsync(request, [&](const Reply& reply) {
-        EXPECT_TRUE(reply.ok() || absl::IsDeadlineExceeded(reply.status())) << reply.status();
+        EXPECT_TRUE(reply.ok() || absl::IsDeadlineExceeded(reply.status()) ||
+                    reply.status().message() == "the queue is full until past the deadline")
+            << reply.status();
         ++answers;
       });
     }

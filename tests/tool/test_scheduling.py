@@ -80,6 +80,16 @@ def test_deadlines_timeouts_and_cancellation_take_effect_in_the_queue(blocked):
     assert server.metric("batch_size_sum") == 1
 
 
+def test_a_server_stops_cleanly_while_a_job_runs_for_a_caller_who_has_gone(bin_dir, tmp_path):
+    with serve(bin_dir, tmp_path, {"slow.json": SLOW}) as serving:
+        with grpc.insecure_channel(serving.server.address) as channel:
+            infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
+            running = infer.future(request("slow", np.zeros((4096, 1), np.float32)))
+            wait_until(lambda: serving.server.metric("staging_bytes"))
+            running.cancel()
+        assert serving.server.metric("queue_depth") == 1
+
+
 def test_a_high_priority_overtakes_and_a_low_one_waits(blocked):
     server, infer, _ = blocked
     calls = []

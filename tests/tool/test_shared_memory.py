@@ -109,6 +109,8 @@ def test_a_tensor_must_lie_inside_its_region(client, memory):
             client.infer("plus", [placed])
     with refused("INVALID_ARGUMENT", "needs 24 bytes"):
         client.infer("plus", tensors(x=x), outputs=output(23))
+    with refused("INVALID_ARGUMENT", "given twice"):
+        client.infer("plus", [put(memory, "x", x)] * 2)
 
 
 def test_memory_that_shrinks_fails_only_its_own_calls(client, memory):
