@@ -72,7 +72,8 @@ class Client::Impl {
 
   void Execute(const v1::ExecuteRequest& request, ExecuteCallback done) {
     if (!options_.stream || request.ByteSizeLong() > kMostStreamedBytes) {
-      return Start(kExecute, Serialize(request), request.graph_id(), std::move(done));
+      Start(kExecute, Serialize(request), request.graph_id(), std::move(done));
+      return;
     }
     const auto bytes = std::make_shared<const std::string>(request.SerializeAsString());
     Connection& connection = connections_[Train() % connections_.size()];
@@ -80,7 +81,10 @@ class Client::Impl {
     if (request.has_graph_id()) {
       done = [this, &connection, bytes, id = request.graph_id(), deadline = Deadline(),
               done = std::move(done)](absl::StatusOr<v1::ExecuteResponse> result) mutable {
-        if (!absl::IsNotFound(result.status())) return done(std::move(result));
+        if (!absl::IsNotFound(result.status())) {
+          done(std::move(result));
+          return;
+        }
         const grpc::Slice slice(*bytes);
         Recover(connection, {kExecute, {&slice, 1}, deadline}, id, result.status(),
                 std::move(done));
@@ -94,16 +98,22 @@ class Client::Impl {
   void Start(std::string_view method, absl::StatusOr<grpc::ByteBuffer> request,
              const std::string& graph_id, ResponseCallback<Response> done) {
     done = Counted(std::move(done));
-    if (!request.ok()) return done(request.status());
+    if (!request.ok()) {
+      done(request.status());
+      return;
+    }
     const Connection& connection = connections_[turn_++ % connections_.size()];
     const Rpc call{method, *std::move(request), Deadline()};
     // Only a call that may be repeated keeps its bytes.
     Rpc kept = graph_id.empty() ? Rpc() : call;
-    connection.Start(
-        call, [this, &connection, kept, graph_id, done = std::move(done)](auto reply) mutable {
-          if (!absl::IsNotFound(reply.status())) return done(Parse<Response>(reply));
-          Recover(connection, kept, graph_id, reply.status(), std::move(done));
-        });
+    connection.Start(call, [this, &connection, kept, graph_id,
+                            done = std::move(done)](const auto& reply) mutable {
+      if (!absl::IsNotFound(reply.status())) {
+        done(Parse<Response>(reply));
+        return;
+      }
+      this->Recover(connection, kept, graph_id, reply.status(), std::move(done));
+    });
   }
 
   template <typename Response>
@@ -136,10 +146,16 @@ class Client::Impl {
   void Recover(const Connection& connection, const Rpc& call, const std::string& graph_id,
                const absl::Status& not_found, ResponseCallback<Response> done) {
     const std::optional<grpc::ByteBuffer> registration = Recall(graph_id);
-    if (!registration) return done(not_found);
+    if (!registration) {
+      done(not_found);
+      return;
+    }
     connection.Start({kRegisterGraph, *registration, call.deadline},
                      [&connection, call, done = std::move(done)](const auto& registered) mutable {
-                       if (!registered.ok()) return done(registered.status());
+                       if (!registered.ok()) {
+                         done(registered.status());
+                         return;
+                       }
                        connection.Start(call, [done = std::move(done)](const auto& reply) mutable {
                          done(Parse<Response>(reply));
                        });

@@ -3,9 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "grpcpp/client_context.h"
+#include "client/unary.h"
 #include "grpcpp/create_channel.h"
-#include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/security/credentials.h"
 #include "proto/status_codec.h"
 #include "proto/transport.h"
@@ -21,26 +20,15 @@ Connection::Connection(std::string target, absl::Duration timeout)
 Connection::~Connection() {
   const absl::MutexLock lock(mutex_);
   if (stream_ != nullptr) stream_->Cancel();
-  mutex_.Await(absl::Condition(+[](int* open) { return *open == 0; }, &open_streams_));
+  mutex_.Await(absl::Condition(+[](const int* open) { return *open == 0; }, &open_streams_));
 }
 
 void Connection::Start(const Rpc& call, ResponseCallback<grpc::ByteBuffer> done) const {
-  struct State {
-    std::unique_ptr<grpc::ClientContext> context = std::make_unique<grpc::ClientContext>();
-    grpc::ByteBuffer response;
-    ResponseCallback<grpc::ByteBuffer> done;
-  };
-  auto state = std::make_shared<State>();
-  state->done = std::move(done);
-  state->context->set_deadline(absl::ToChronoTime(call.deadline));
-  grpc::GenericStubCallback(channel_).UnaryCall(
-      state->context.get(), absl::StrCat("/fuseline.v1.Fuseline/", call.method), {}, &call.request,
-      &state->response, [this, state](const grpc::Status& status) {
-        // The context shares the channel, which must not outlive the owner that `done` releases.
-        state->context.reset();
-        auto finish = std::move(state->done);
-        status.ok() ? finish(state->response) : finish(Describe(status));
-      });
+  StartUnary(channel_, absl::StrCat("/fuseline.v1.Fuseline/", call.method), call.request,
+             call.deadline,
+             [this, done = std::move(done)](const grpc::Status& status, auto& reply) mutable {
+               status.ok() ? done(reply) : done(Describe(status));
+             });
 }
 
 void Connection::Stream(const CallStream::Request& request, CallStream::Callback done) {
@@ -49,7 +37,9 @@ void Connection::Stream(const CallStream::Request& request, CallStream::Callback
   // A stream that breaks as it opens has no call to report to. This one gets the reason.
   const grpc::Slice bytes(*request);
   Start({"Execute", {&bytes, 1}, absl::Now() + timeout_},
-        [done = std::move(done)](auto reply) mutable { done(Parse<v1::ExecuteResponse>(reply)); });
+        [done = std::move(done)](const auto& reply) mutable {
+          done(Parse<v1::ExecuteResponse>(reply));
+        });
 }
 
 std::shared_ptr<CallStream> Connection::StreamOtherThan(const CallStream* broken) {

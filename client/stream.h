@@ -26,6 +26,7 @@ namespace fuseline {
 
 // A request is written at once, or else with all others that come before the last write is done.
 // Thread-safe.
+// NOLINTNEXTLINE(misc-multiple-inheritance)
 class CallStream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
                          public std::enable_shared_from_this<CallStream> {
  public:

@@ -114,7 +114,9 @@ Expression Apply(CType type, std::string_view code, std::vector<Expression> oper
   const auto* before = operands.empty() ? nullptr : std::get_if<Formula>(&operands[0]->source);
   if (before != nullptr && before->code == kNarrowing &&
       code == Conversion(type, operands[0]->type)) {
-    return Convert(type, before->operands[0]);
+    const Expression& wide = before->operands[0];
+    if (wide->type == type) return wide;
+    return std::make_shared<Term>(Term{type, Formula{Conversion(type, wide->type), {wide}}});
   }
   return std::make_shared<Term>(
       Term{type, Formula{std::string(code), std::move(operands), std::move(scalars)}});

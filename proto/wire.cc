@@ -32,8 +32,8 @@ class Payloads::Lifter {
       : input_(input), lifted_(lifted) {}
 
   // Copies the next `size` bytes, a message of this type, with stand-ins for its long strings.
-  bool CopyMessage(const Descriptor& type, int size,
-                   std::string& copy) {  // NOLINT(misc-no-recursion)
+  // NOLINTNEXTLINE(misc-no-recursion)
+  bool CopyMessage(const Descriptor& type, int size, std::string& copy) {
     google::protobuf::io::StringOutputStream stream(&copy);
     CodedOutputStream output(&stream);
     const CodedInputStream::Limit outer = input_.PushLimit(size);
@@ -118,7 +118,7 @@ grpc::ByteBuffer ToByteBuffer(const absl::Cord& bytes) {
   std::vector<grpc::Slice> slices;
   for (auto at = bytes.char_begin(); at != bytes.char_end();) {
     const std::string_view chunk = absl::Cord::ChunkRemaining(at);
-    if (chunk.size() < 4 * kLong) {
+    if (chunk.size() < size_t{4} * kLong) {
       slices.emplace_back(chunk.data(), chunk.size());
       absl::Cord::Advance(&at, chunk.size());
       continue;

@@ -27,7 +27,8 @@ absl::StatusOr<DecodedTensor> DecodeTensor(const v1::Tensor& tensor, const Decod
     return Invalid(Reason::kBadTensor, "names a file, but only a client reads files");
   }
   if (tensor.values().empty()) {
-    absl::Cord data = how.payloads ? how.payloads->Of(tensor.data()) : absl::Cord(tensor.data());
+    absl::Cord data =
+        how.payloads != nullptr ? how.payloads->Of(tensor.data()) : absl::Cord(tensor.data());
     return DecodedTensor::Of(std::move(type), std::move(data), how.needs_elements);
   }
   if (!tensor.data().empty()) return Invalid(Reason::kBadTensor, "has both data and values");

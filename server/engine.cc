@@ -61,7 +61,8 @@ void Engine::Intake::Run(std::shared_ptr<ServedModel> served, absl::StatusOr<Cal
   const absl::Time queued = absl::Now();
   if (!call.ok()) {
     if (served != nullptr) served->statistics.Record(queued, call.status());
-    return answer(call.status());
+    answer(call.status());
+    return;
   }
   Job job = call->TakeJob();
   job.priority = urgency.priority;

@@ -37,7 +37,7 @@ Responder::Reactor* Responder::OffThread(std::string_view method, Context* conte
 }
 
 template <typename Call>
-void Responder::Listen(std::shared_ptr<const Listener<Call>> listener,
+void Responder::Listen(const std::shared_ptr<const Listener<Call>>& listener,
                        grpc::ServerCompletionQueue* queue) {
   const auto call = std::make_shared<Call>();
   call->share = calls_.Join();
@@ -68,7 +68,7 @@ void Responder::Serve(std::string_view method, const Queues& queues, Await<Unary
   const auto take = [&counted = engine_.metrics()->Of(method),
                      handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
     grpc::ByteBuffer request;
-    request.Swap(&call->request);  // So that its bytes go once they are copied.
+    request.Swap(&call->request);  // So that the call does not keep its bytes.
     handle(*call, request,
            [&counted, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
              counted.Record(arrived, reply.status());

@@ -50,7 +50,7 @@ class Responder {
   using Unary = Exchange<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>>;
   template <typename Call>
   using Await = std::function<void(Call&, grpc::ServerCompletionQueue*, Sequel*)>;
-  using Handler = std::function<void(const Unary&, grpc::ByteBuffer request, Answer)>;
+  using Handler = std::function<void(const Unary&, const grpc::ByteBuffer& request, Answer)>;
   void Serve(std::string_view method, const Queues& queues, Await<Unary> await, Handler handle);
 
   // Serves a stream of those.
@@ -71,7 +71,8 @@ class Responder {
   };
 
   template <typename Call>
-  void Listen(std::shared_ptr<const Listener<Call>> listener, grpc::ServerCompletionQueue* queue);
+  void Listen(const std::shared_ptr<const Listener<Call>>& listener,
+              grpc::ServerCompletionQueue* queue);
   template <typename Call>
   void Listen(Listener<Call> listener, const Queues& queues, int calls);
 

@@ -98,13 +98,13 @@ class RunningServer final : public Server {
     Configure(builder);
     builder.RegisterService(&service_);
     builder.RegisterService(&oip_service_);
-    queues_.emplace(builder);
+    Queues& queues = queues_.emplace(builder);
     grpc_ = builder.BuildAndStart();
     if (grpc_ == nullptr) return CannotListen("gRPC", address);
     SetServing(false);
-    service_.Start(*queues_);
-    oip_service_.Start(*queues_);
-    queues_->Start();
+    service_.Start(queues);
+    oip_service_.Start(queues);
+    queues.Start();
     std::ranges::transform(each, ports, each.begin(), WithPort);
     address_ = absl::StrJoin(each, ",");
     return absl::OkStatus();

@@ -13,10 +13,13 @@ void Service::Start(const Queues& queues) {
       [this](Responder::Unary& call, auto* queue, Sequel* then) {
         RequestExecute(&call.context, &call.request, &call.responder, queue, queue, then);
       },
-      [this](const Responder::Unary& call, grpc::ByteBuffer bytes, Answer answer) {
+      [this](const Responder::Unary& call, const grpc::ByteBuffer& bytes, Answer answer) {
         v1::ExecuteRequest request;
         const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
-        if (!payloads.ok()) return answer(payloads.status());
+        if (!payloads.ok()) {
+          answer(payloads.status());
+          return;
+        }
         Engine::Intake(engine_).Execute(request, *payloads, call.patience(), std::move(answer));
       });
   respond_.Serve(

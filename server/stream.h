@@ -43,9 +43,6 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Stream(Engine& engine, std::shared_ptr<Call> call, Rules rules)
       : engine_(engine), call_(std::move(call)), rules_(rules) {}
 
-  // `number` counts from zero. The next message may be received meanwhile, on another thread.
-  virtual void Receive(grpc::ByteBuffer message, int64_t number) = 0;
-
   void Owe(int more);
   // An empty answer settles the debt and is not written.
   void Send(absl::Cord answer);
@@ -54,6 +51,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   const Call& call() const { return *call_; }
 
  private:
+  // `number` counts from zero. The next message may be received meanwhile, on another thread.
+  virtual void Receive(grpc::ByteBuffer message, int64_t number) = 0;
+
   void OnRead(bool ok);
   void OnWritten(bool ok);
   // Starts whichever of a write, a read and the end is due.

@@ -188,7 +188,10 @@ class DeviceWorker final : public Worker {
     // Sending an answer takes longer than starting a small batch, but so does waking a thread.
     if (batch.size() == 1 && batch[0].signature->transfer_bytes < kLargeTensorBytes) {
       StartBatches();
-      if (BusyLanes() == 0) return batch[0].done(std::move(outcomes[0]));
+      if (BusyLanes() == 0) {
+        batch[0].done(std::move(outcomes[0]));
+        return;
+      }
     }
     constexpr size_t kAnswersPerTask = 32;
     const auto shared = std::make_shared<Lane::Finished>(std::move(finished));

@@ -5,10 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/unary.h"
 #include "graph/limits.h"
-#include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
-#include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "proto/status_codec.h"
@@ -59,23 +58,11 @@ void InferenceChannels::Infer(const grpc::ByteBuffer& request, absl::Duration ti
 
 void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& request,
                               absl::Duration timeout, Callback done) {
-  struct State {
-    std::unique_ptr<grpc::ClientContext> context = std::make_unique<grpc::ClientContext>();
-    grpc::ByteBuffer reply;
-    Callback done;
-  };
-  auto* state = new State{.done = std::move(done)};
-  if (timeout != absl::InfiniteDuration()) {
-    state->context->set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-  }
   const auto& channel = channels_[turn_.fetch_add(1, std::memory_order_relaxed) % channels_.size()];
-  grpc::GenericStubCallback(channel).UnaryCall(
-      state->context.get(), path, {}, &request, &state->reply, [state](const grpc::Status& status) {
-        const std::unique_ptr<State> owner(state);
-        // The context shares the channel, which must not outlive the owner that `done` releases.
-        state->context.reset();
-        state->done(status.ok() ? absl::OkStatus() : FromGrpcStatus(status), state->reply);
-      });
+  StartUnary(channel, path, request, absl::Now() + timeout,
+             [done = std::move(done)](const grpc::Status& status, auto& reply) mutable {
+               done(status.ok() ? absl::OkStatus() : FromGrpcStatus(status), reply);
+             });
 }
 
 absl::Status InferenceChannels::Await(std::string_view method,

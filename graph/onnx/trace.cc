@@ -213,8 +213,10 @@ Specialization Trace::Finish(std::string id, absl::Span<const Var> outputs) && {
   renumber(graph.inputs);
   renumber(graph.outputs);
   std::vector<TensorType> inputs;
-  for (const ValueId input : graph.inputs)
+  inputs.reserve(graph.inputs.size());
+  for (const ValueId input : graph.inputs) {
     inputs.push_back(std::get<Input>(graph.values[input].source).declared);
+  }
   result.signature = InferSignature(graph, std::move(inputs)).value_or(nullptr);
   result.graph = std::make_shared<Graph>(std::move(graph));
   return result;

@@ -17,7 +17,8 @@ int TermsAfterLoop(const Epilogue& epilogue) {
   const auto is_after = [&](const Expression& operand) { return after.contains(operand.get()); };
   for (const Term* term : TermsOf(epilogue.values)) {
     const auto* formula = std::get_if<Formula>(&term->source);
-    if (formula ? std::ranges::any_of(formula->operands, is_after) : !term->access()) {
+    if (formula != nullptr ? std::ranges::any_of(formula->operands, is_after)
+                           : term->access() == nullptr) {
       after.insert(term);
     }
   }

@@ -36,18 +36,7 @@ class Pixels {
     }
     width_ = width;
     all_channels_ = target.is_cpu();
-    if (target.is_cpu()) {  // Pixel by pixel suits the prefetcher, until arithmetic is the limit.
-      block_ = {1, taps > 3 ? 4 : 1};
-    } else if (taps > 3) {
-      // Arithmetic is the limit, and a ragged block wastes some.
-      const bool sevens = stride == 1 && RoundUp(result_.width, 7) < RoundUp(result_.width, 8);
-      block_ = {1, sevens ? 7 : 8 / stride};
-      down_columns_ = !planar_;  // Blocks one above another share most of their taps, through L1.
-    } else if (whole_vectors) {
-      block_ = {2 / stride, 4 / stride};
-    } else {  // In a plane, neighbouring work-items must keep to neighbouring pixels.
-      block_ = planar_ ? HeightWidth{8 / stride, 1} : HeightWidth{2, 4 / stride};
-    }
+    ChooseBlock(taps, stride, whole_vectors, target);
     writer.SpendRegisters(whole_vectors ? 168 : 128);
     for (const int axis : {0, 1}) {
       const int64_t size = axis == 0 ? sliding.image.height : sliding.image.width;
@@ -93,6 +82,21 @@ class Pixels {
   }
 
  private:
+  void ChooseBlock(int64_t taps, int64_t stride, bool whole_vectors, const Target& target) {
+    if (target.is_cpu()) {  // Pixel by pixel suits the prefetcher, until arithmetic is the limit.
+      block_ = {1, taps > 3 ? 4 : 1};
+    } else if (taps > 3) {
+      // Arithmetic is the limit, and a ragged block wastes some.
+      const bool sevens = stride == 1 && RoundUp(result_.width, 7) < RoundUp(result_.width, 8);
+      block_ = {1, sevens ? 7 : 8 / stride};
+      down_columns_ = !planar_;  // Blocks one above another share most of their taps, through L1.
+    } else if (whole_vectors) {
+      block_ = {2 / stride, 4 / stride};
+    } else {  // In a plane, neighbouring work-items must keep to neighbouring pixels.
+      block_ = planar_ ? HeightWidth{8 / stride, 1} : HeightWidth{2, 4 / stride};
+    }
+  }
+
   int64_t channels() const { return planar_ ? 1 : result_.channels; }
 
   Traversal Over(HeightWidth size) const {

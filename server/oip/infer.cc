@@ -192,7 +192,10 @@ void Infer(Engine& engine, const ModelInferRequest& request, const Payloads& pay
            Patience patience, const Regions* regions, Answer answer) {
   absl::StatusOr<std::shared_ptr<ServedModel>> served =
       engine.models().Find(request.model_name(), request.model_version());
-  if (!served.ok()) return answer(served.status());
+  if (!served.ok()) {
+    answer(served.status());
+    return;
+  }
   ModelInferResponse head;
   head.set_id(request.id());
   head.set_model_name(request.model_name());

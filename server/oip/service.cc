@@ -26,10 +26,13 @@ void Service::Start(const Queues& queues) {
       [this](Responder::Unary& call, auto* queue, Sequel* then) {
         RequestModelInfer(&call.context, &call.request, &call.responder, queue, queue, then);
       },
-      [this](const Responder::Unary& call, grpc::ByteBuffer bytes, Answer answer) {
+      [this](const Responder::Unary& call, const grpc::ByteBuffer& bytes, Answer answer) {
         inference::ModelInferRequest request;
         const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
-        if (!payloads.ok()) return answer(payloads.status());
+        if (!payloads.ok()) {
+          answer(payloads.status());
+          return;
+        }
         Infer(engine_, request, *payloads, call.patience(), RegionsFor(call.context),
               std::move(answer));
       });

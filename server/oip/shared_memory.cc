@@ -84,7 +84,8 @@ absl::Status Place::Write(const absl::Cord& contents) const {
   RETURN_IF_ERROR(region->Check());
   int64_t at = offset;
   for (const std::string_view chunk : contents.Chunks()) {
-    RETURN_IF_ERROR(region->Transfer(pwrite, chunk.data(), std::ssize(chunk), at));
+    RETURN_IF_ERROR(
+        region->Transfer(pwrite, std::to_address(chunk.begin()), std::ssize(chunk), at));
     at += std::ssize(chunk);
   }
   return absl::OkStatus();

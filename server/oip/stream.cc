@@ -56,7 +56,10 @@ void InferStream::Receive(grpc::ByteBuffer message, int64_t number) {
     self->method_.Record(arrived, status);
     self->SendInTurn(number, {status, Wrap(std::move(head), std::move(reply))});
   };
-  if (!payloads.ok()) return answer(payloads.status());
+  if (!payloads.ok()) {
+    answer(payloads.status());
+    return;
+  }
   Infer(engine(), request, *payloads, call().patience(), regions_, std::move(answer));
 }
 
