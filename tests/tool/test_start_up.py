@@ -50,8 +50,10 @@ def cold_server(server_dir, bin_dir, folder, cache="cache"):
 
 
 def test_children_compile_and_then_end_though_the_servers_file_is_gone(bin_dir, tmp_path):
-    copy = Path(shutil.copy(bin_dir / "fuseline-server", tmp_path))
-    with cold_server(tmp_path, bin_dir, tmp_path) as (server, tool):
+    (tmp_path / "lib").symlink_to(bin_dir.parent / "lib")  # Where a packed server looks.
+    (tmp_path / "bin").mkdir()
+    copy = Path(shutil.copy(bin_dir / "fuseline-server", tmp_path / "bin"))
+    with cold_server(copy.parent, bin_dir, tmp_path) as (server, tool):
         copy.unlink()
         assert_same(tool.run("relu", X), np.maximum(X, 0))
         assert children(server)
