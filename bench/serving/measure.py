@@ -106,7 +106,7 @@ def overload(rig: Rig, at: str, pid: int, rows: int) -> Row:
     before, timeout = resident_bytes(pid), max(0.1, 20 / peak)
     flags = (f"--rate={3 * peak}", f"--timeout={timeout}", f"--warm-up={1 + 2 * timeout}")
     goodput = rig.rate(at, target, "--arrivals=poisson", *flags)
-    row = rates(f"Goodput at 3x capacity, over the peak, in {rows}s", goodput, peak, 0.9)
+    row = rates(f"Goodput at 3x capacity over the peak, batch {rows}", goodput, peak, 0.9)
     row.detail += f"; memory grew by {(resident_bytes(pid) - before) >> 20} MiB"
     return row
 
