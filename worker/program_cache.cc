@@ -61,6 +61,8 @@ void ProgramCache::Forget(const std::string& digest) {
 absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& digest,
                                                 const std::string& source,
                                                 const std::string& options) {
+  // Within one process, drivers take turns anyway, and Oclgrind crashes unless it is made to.
+  const absl::MutexLockMaybe lock(device_.compiler.empty() ? &building_ : nullptr);
   if (const std::optional<std::string> binary = disk_.Read(digest)) {
     absl::StatusOr<cl::Program> program = Guarded(
         [&]() -> absl::StatusOr<cl::Program> { return LoadBinary(device_, *binary, options); });

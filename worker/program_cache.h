@@ -41,6 +41,7 @@ class ProgramCache {
   std::string options_;
   DiskCache disk_;
   Compiler compiler_;
+  absl::Mutex building_;
   absl::Mutex mutex_;
   LruCache<std::string, Program> programs_ ABSL_GUARDED_BY(mutex_){1024};  // By digest.
   TaskPool builders_;  // Last, so that it ends before anything that it uses.
