@@ -63,8 +63,8 @@ void Responder::Listen(Listener<Call> listener, const Queues& queues, int calls)
   }
 }
 
-void Responder::Serve(std::string_view method, const Queues& queues, Await<Unary> await,
-                      Handler handle) {
+void Responder::ServeBytes(std::string_view method, const Queues& queues, Await<Unary> await,
+                           Handler handle) {
   const auto take = [&counted = engine_.metrics()->Of(method),
                      handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
     grpc::ByteBuffer request;

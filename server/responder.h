@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -16,6 +17,7 @@
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/async_unary_call.h"
 #include "grpcpp/support/server_callback.h"
+#include "proto/wire.h"
 #include "server/engine.h"
 #include "server/queues.h"
 #include "server/stream.h"
@@ -50,8 +52,17 @@ class Responder {
   using Unary = Exchange<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>>;
   template <typename Call>
   using Await = std::function<void(Call&, grpc::ServerCompletionQueue*, Sequel*)>;
-  using Handler = std::function<void(const Unary&, const grpc::ByteBuffer& request, Answer)>;
-  void Serve(std::string_view method, const Queues& queues, Await<Unary> await, Handler handle);
+  template <typename Request>
+  void Serve(std::string_view method, const Queues& queues, Await<Unary> await,
+             std::function<void(const Unary&, const Request&, const Payloads&, Answer)> handle) {
+    ServeBytes(method, queues, std::move(await),
+               [handle = std::move(handle)](const Unary& call, const auto& bytes, Answer answer) {
+                 Request request;
+                 const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
+                 payloads.ok() ? handle(call, request, *payloads, std::move(answer))
+                               : answer(payloads.status());
+               });
+  }
 
   // Serves a stream of those.
   using Opener = std::function<std::shared_ptr<Stream>(std::shared_ptr<Stream::Call>)>;
@@ -75,6 +86,10 @@ class Responder {
               grpc::ServerCompletionQueue* queue);
   template <typename Call>
   void Listen(Listener<Call> listener, const Queues& queues, int calls);
+
+  using Handler = std::function<void(const Unary&, const grpc::ByteBuffer& request, Answer)>;
+  void ServeBytes(std::string_view method, const Queues& queues, Await<Unary> await,
+                  Handler handle);
 
   Engine& engine_;
   CallsInFlight calls_;

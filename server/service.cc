@@ -8,19 +8,14 @@
 namespace fuseline {
 
 void Service::Start(const Queues& queues) {
-  respond_.Serve(
+  respond_.Serve<v1::ExecuteRequest>(
       "Execute", queues,
       [this](Responder::Unary& call, auto* queue, Sequel* then) {
         RequestExecute(&call.context, &call.request, &call.responder, queue, queue, then);
       },
-      [this](const Responder::Unary& call, const grpc::ByteBuffer& bytes, Answer answer) {
-        v1::ExecuteRequest request;
-        const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
-        if (!payloads.ok()) {
-          answer(payloads.status());
-          return;
-        }
-        Engine::Intake(engine_).Execute(request, *payloads, call.patience(), std::move(answer));
+      [this](const Responder::Unary& call, const v1::ExecuteRequest& request,
+             const Payloads& payloads, Answer answer) {
+        Engine::Intake(engine_).Execute(request, payloads, call.patience(), std::move(answer));
       });
   respond_.Serve(
       queues,

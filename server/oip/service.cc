@@ -21,19 +21,14 @@ absl::Status CheckRepository(const std::string& name) {
 }  // namespace
 
 void Service::Start(const Queues& queues) {
-  respond_.Serve(
+  respond_.Serve<inference::ModelInferRequest>(
       "ModelInfer", queues,
       [this](Responder::Unary& call, auto* queue, Sequel* then) {
         RequestModelInfer(&call.context, &call.request, &call.responder, queue, queue, then);
       },
-      [this](const Responder::Unary& call, const grpc::ByteBuffer& bytes, Answer answer) {
-        inference::ModelInferRequest request;
-        const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
-        if (!payloads.ok()) {
-          answer(payloads.status());
-          return;
-        }
-        Infer(engine_, request, *payloads, call.patience(), RegionsFor(call.context),
+      [this](const Responder::Unary& call, const inference::ModelInferRequest& request,
+             const Payloads& payloads, Answer answer) {
+        Infer(engine_, request, payloads, call.patience(), RegionsFor(call.context),
               std::move(answer));
       });
   respond_.Serve(
