@@ -61,7 +61,7 @@ void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& r
   const auto& channel = channels_[turn_.fetch_add(1, std::memory_order_relaxed) % channels_.size()];
   StartUnary(channel, path, request, absl::Now() + timeout,
              [done = std::move(done)](const grpc::Status& status, auto& reply) mutable {
-               done(status.ok() ? absl::OkStatus() : FromGrpcStatus(status), reply);
+               done(FromGrpcStatus(status), reply);
              });
 }
 
