@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import subprocess
+import time
 import urllib.request
 from pathlib import Path
 
@@ -12,6 +13,13 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "demo" / "digits"
 PATIENCE_SECONDS = 120
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 class Server:

@@ -1,12 +1,11 @@
 """What waits behind a long job, and how two devices share work. These need the CPU device."""
 
 import json
-import time
 
 import grpc
 import numpy as np
 import pytest
-from harness import DIGITS, PATIENCE_SECONDS, Tool, assert_same, sample
+from harness import DIGITS, Tool, assert_same, sample, wait_until
 from serving import plus, serve
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
@@ -36,13 +35,6 @@ def request(model, x, **parameters):
         raw_input_contents=[x.tobytes()],
         parameters={key: {"int64_param": value} for key, value in parameters.items()},
     )
-
-
-def wait_until(condition):
-    end = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.002)
 
 
 @pytest.fixture

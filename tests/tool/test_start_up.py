@@ -6,12 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_SECONDS, ROOT, Server, Tool, assert_same, sample
+from harness import PATIENCE_SECONDS, ROOT, Server, Tool, assert_same, sample, wait_until
 from serving import onnx_model, plus, serve, tensors, write
 
 sys.path.append(str(ROOT / "bench" / "serving"))
@@ -31,13 +30,6 @@ def children(server):
             if int(stat.read_text().rpartition(")")[2].split()[1]) == server.process.pid:
                 found.append(int(stat.parent.name))
     return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @contextlib.contextmanager
