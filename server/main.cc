@@ -64,6 +64,9 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 1e6).description(""))
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(scheduler.max_batch_time)));
+  app.add_option("--compilers", devices.compilers,
+                 "The most processes that compile for each device; with 0 the server itself does")
+      ->check(CLI::Range(0, 256).description(""));
   app.add_option("--kernel-cache", devices.kernel_cache, "Where compiled kernels are kept")
       ->type_name("DIR");
   app.add_option_function<std::string>(

@@ -99,8 +99,8 @@ class Compiler::Child {
   pid_t id_ = 0;
 };
 
-Compiler::Compiler(const Device& device, int most_processes)
-    : device_(device), most_processes_(most_processes), thread_([this] { EndIdleChildren(); }) {}
+Compiler::Compiler(const Device& device)
+    : device_(device), thread_([this] { EndIdleChildren(); }) {}
 
 Compiler::~Compiler() {
   const absl::MutexLock lock(mutex_);
@@ -111,7 +111,7 @@ std::string Compiler::Compile(const std::string& source, const std::string& opti
   if (device_.compiler.empty()) return CompileHere(device_, source, options);
   std::unique_ptr<Child> child;
   {
-    const auto has_room = [this] { return busy_ < most_processes_; };
+    const auto has_room = [this] { return busy_ < device_.compilers; };
     const absl::MutexLock lock(mutex_, absl::Condition(&has_room));
     ++busy_;
     if (!idle_.empty()) {

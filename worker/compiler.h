@@ -20,7 +20,7 @@ struct Device;
 // Thread-safe. Child processes start when they are needed, and end after a few idle seconds.
 class Compiler {
  public:
-  Compiler(const Device& device, int most_processes);
+  explicit Compiler(const Device& device);
   ~Compiler();
 
   // The program's binary. Where no child gives one, this process compiles. Blocks, and throws
@@ -33,7 +33,6 @@ class Compiler {
   void EndIdleChildren();
 
   const Device& device_;
-  const int most_processes_;
   absl::Mutex mutex_;
   std::vector<std::unique_ptr<Child>> idle_ ABSL_GUARDED_BY(mutex_);
   int busy_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -125,8 +125,8 @@ absl::StatusOr<std::vector<DeviceInfo>> Select(const std::vector<DeviceInfo>& al
 }
 
 std::vector<std::string> CompilerFor(const DeviceInfo& device, const DeviceOptions& options) {
+  if (options.compiler.empty() || options.compilers == 0) return {};
   std::vector<std::string> command = options.compiler;
-  if (command.empty()) return command;
   command.insert(command.end(),
                  {"--devices", absl::StrCat(device.index), "--kernel-cache", options.kernel_cache});
   return command;
@@ -170,8 +170,8 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOpt
       }
       info.target.loop = options.main_loop.value_or(info.target.loop);
       const cl::Device& handle = handles[info.index];
-      devices.push_back(
-          std::make_unique<Device>(info, handle, cl::Context(handle), CompilerFor(info, options)));
+      devices.push_back(std::make_unique<Device>(info, handle, cl::Context(handle),
+                                                 CompilerFor(info, options), options.compilers));
     }
     return devices;
   });

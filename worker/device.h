@@ -18,6 +18,7 @@ struct Device {
   cl::Device handle;
   cl::Context context;
   std::vector<std::string> compiler;  // DeviceOptions::compiler, with this device's flags.
+  int compilers = 0;                  // The most copies of it at once.
   DeviceCounters counters;
 
   cl::CommandQueue NewQueue() const { return {context, handle}; }

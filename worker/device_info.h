@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/target.h"
+#include "worker/task_pool.h"
 
 namespace fuseline {
 
@@ -23,6 +24,7 @@ struct DeviceOptions {
   // The path and arguments of a program that runs ServeCompiles, and takes --devices and
   // --kernel-cache. If empty, this process compiles.
   std::vector<std::string> compiler;
+  int compilers = BackgroundThreads();  // The most at once for each device. 0 is like no program.
 };
 
 struct DeviceInfo {

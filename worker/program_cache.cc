@@ -1,5 +1,6 @@
 #include "worker/program_cache.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "absl/log/log.h"
@@ -30,8 +31,8 @@ ProgramCache::ProgramCache(Device& device, const std::filesystem::path& folder)
     : device_(device),
       options_(BuildOptions(device.handle)),
       disk_(folder / "programs"),
-      compiler_(device, BackgroundThreads()),
-      builders_(BackgroundThreads()) {}
+      compiler_(device),
+      builders_(std::max(device.compilers, 1)) {}
 
 Program ProgramCache::Request(const std::string& source, std::string_view own_options) {
   const std::string options = absl::StrCat(options_, " ", own_options);

@@ -96,7 +96,10 @@ ServerProcess& SharedServer(ForcedLoop loop) {
   static std::map<ForcedLoop, std::unique_ptr<ServerProcess>> servers;
   std::unique_ptr<ServerProcess>& server = servers[loop];
   if (server == nullptr) {
-    server = loop ? StartOrDie({"--main-loop", std::string(NameOf(*loop))}) : StartOrDie({});
+    // The tests' shards keep every core compiling already.
+    std::vector<std::string> flags = {"--compilers=0"};
+    if (loop) flags.push_back(absl::StrCat("--main-loop=", NameOf(*loop)));
+    server = StartOrDie(flags);
   }
   return *server;
 }
