@@ -20,6 +20,7 @@ dependencies:
   - libabseil=20260526
   - libonnx=1.22
   - prometheus-cpp=1.3
+  - cpp-httplib=0.43
   - re2
   - openssl=3
   - cli11=2
