@@ -15,6 +15,8 @@ foreach(package absl gRPC CLI11 hdr_histogram mimalloc ONNX prometheus-cpp re2)
 endforeach()
 find_package(OpenCL REQUIRED)
 find_package(OpenSSL REQUIRED)
+# Its own target would bring compression and a TLS client too.
+find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
 # What every target is compiled with.
 add_library(fuseline_options INTERFACE)

@@ -1,7 +1,8 @@
 # The server for NVIDIA GPUs. The host needs the driver and the NVIDIA Container Toolkit.
 #
 #   docker build -t fuseline .
-#   docker run --gpus all -p 127.0.0.1:8001:8001 -p 127.0.0.1:8002:8002 fuseline
+#   docker run --gpus all -p 127.0.0.1:8001:8001 -p 127.0.0.1:8002:8002 \
+#     -e FUSELINE_ALLOW_UNAUTHENTICATED=1 fuseline
 
 ARG BASE=debian:bookworm-slim
 

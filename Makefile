@@ -4,6 +4,7 @@
 #   make demo          classify handwritten digits on a server of its own, then load it
 #   make test          build everything and run the tests
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
+#   make soak          twenty minutes of mixed requests, reloads and faults, with every answer checked
 #   make lint          check formatting, and run the linters
 #   make format        reformat the sources
 #   make gpu-archive   pack the programs, tests and benchmarks for a GPU host
@@ -19,7 +20,7 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_COMPILERCHECK := %compiler% --version
 
-.PHONY: build all demo test oclgrind lint format gpu-archive env
+.PHONY: build all demo test oclgrind soak lint format gpu-archive env
 .NOTPARALLEL:
 
 build: $(BUILD)/build.ninja
@@ -43,6 +44,9 @@ oclgrind: all
 	  --log $(BUILD)/oclgrind.log $(BIN)/fuseline-tests --gtest_filter='SmallShapes*'
 	! grep . $(BUILD)/oclgrind.log
 
+soak: all
+	SOAK_SECONDS=1200 $(BIN)/fuseline-tests --gtest_filter='Soak.*'
+
 lint: all
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff format --check
@@ -58,7 +62,7 @@ format: env
 gpu-archive: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target $(PACKED)
 	tools/gpu-archive $(BUILD)/fuseline-gpu.tar.gz $(addprefix $(BIN)/,$(PACKED)) \
-	  .env/lib/libclblast.so
+	  $(BIN)/libfuseline-faults.so .env/lib/libclblast.so
 
 env: .env/environment.yml
 

@@ -66,7 +66,7 @@ absl::Status Measure(Prepared prepared, const Options& options, Fields& fields) 
 absl::Status Run(const Options& options) {
   ASSIGN_OR_RETURN(const auto devices, OpenDevices(options.devices));
   Device& device = *devices[0];
-  PlanLoader loader(device, options.devices.kernel_cache);
+  PlanLoader loader(device);
 
   // Preparing takes far longer than running, so it goes side by side, and ends before any timing.
   std::vector<std::future<Prepared>> prepared;

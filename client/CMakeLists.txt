@@ -1,4 +1,4 @@
-add_library(fuseline_client STATIC client.cc connection.cc stream.cc)
+add_library(fuseline_client STATIC channel.cc client.cc connection.cc stream.cc)
 target_link_libraries(fuseline_client PUBLIC fuseline_proto absl::any_invocable absl::time
                       PRIVATE absl::flat_hash_map absl::linked_hash_map absl::synchronization)
 

@@ -62,9 +62,9 @@ absl::StatusOr<grpc::ByteBuffer> Serialize(const Request& request) {
 
 class Client::Impl {
  public:
-  Impl(const std::string& target, ClientOptions options) : options_(options) {
+  Impl(const std::string& target, const ClientOptions& options) : options_(options) {
     for (int i = 0; i < std::max(options.connections, 1); ++i) {
-      connections_.emplace_back(target, options.timeout);
+      connections_.emplace_back(Channel(target, options.credentials), options.timeout);
     }
   }
 
@@ -179,7 +179,7 @@ class Client::Impl {
   absl::flat_hash_map<std::string, grpc::ByteBuffer> registrations_ ABSL_GUARDED_BY(mutex_);
 };
 
-Client::Client(const std::string& target, ClientOptions options)
+Client::Client(const std::string& target, const ClientOptions& options)
     : impl_(std::make_unique<Impl>(target, options)) {}
 
 Client::~Client() = default;

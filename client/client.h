@@ -8,6 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/credentials.h"
 #include "fuseline/v1/service.pb.h"
 
 namespace fuseline {
@@ -18,8 +19,9 @@ struct ClientOptions {
   // Calls are spread over this many connections, because one saturates long before a server does.
   int connections = 4;
   // Whether small requests share streams. Behind a proxy that balances calls, and not connections,
-  // turn this off: a stream stays with one replica.
+  // turn this off: a stream stays with one replica for seconds at a time.
   bool stream = true;
+  Credentials credentials;
 };
 
 // Calls a server. service.proto describes each call and its errors; GetFailure reads the reason of
@@ -32,7 +34,7 @@ class Client {
   using ExecuteCallback = absl::AnyInvocable<void(absl::StatusOr<v1::ExecuteResponse>)>;
 
   // `target` is HOST:PORT or any other gRPC name. Connects at the first call.
-  explicit Client(const std::string& target, ClientOptions options = {});
+  explicit Client(const std::string& target, const ClientOptions& options = {});
 
   // Waits until every callback has returned, so it must not run inside one.
   ~Client();

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
@@ -13,8 +14,8 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "client/channel.h"
 #include "client/stream.h"
-#include "grpcpp/channel.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "proto/wire.h"
 
@@ -47,7 +48,7 @@ absl::StatusOr<Response> Parse(const absl::StatusOr<grpc::ByteBuffer>& reply) {
 class Connection {
  public:
   // `timeout` is for calls on the stream.
-  Connection(std::string target, absl::Duration timeout);
+  Connection(Channel channel, absl::Duration timeout);
   ~Connection();
 
   void Start(const Rpc& call, ResponseCallback<grpc::ByteBuffer> done) const;
@@ -57,14 +58,13 @@ class Connection {
 
  private:
   std::shared_ptr<CallStream> StreamOtherThan(const CallStream* broken);
-  absl::Status Describe(const grpc::Status& failure) const;
 
-  const std::string target_;
+  const Channel channel_;
   const absl::Duration timeout_;
-  const std::shared_ptr<grpc::Channel> channel_;
 
   absl::Mutex mutex_;
   std::shared_ptr<CallStream> stream_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<CallStream>> retired_ ABSL_GUARDED_BY(mutex_);
   int open_streams_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -16,16 +16,20 @@ namespace {
 constexpr size_t kMostCalls = 256;
 constexpr size_t kMostBytes = 1 << 20;
 
+// A stream stays on its connection, even after the server has asked for a new one.
+constexpr absl::Duration kLifetime = absl::Seconds(2);
+
 }  // namespace
 
-std::shared_ptr<CallStream> CallStream::Open(const std::shared_ptr<grpc::Channel>& channel,
-                                             absl::Duration timeout, Ending ending) {
+std::shared_ptr<CallStream> CallStream::Open(const Channel& channel, absl::Duration timeout,
+                                             Ending ending) {
   auto stream = std::make_shared<CallStream>(timeout, std::move(ending));
   stream->self_ = stream;
   const absl::MutexLock lock(stream->mutex_);
-  stream->context_ = std::make_unique<grpc::ClientContext>();
-  grpc::GenericStubCallback(channel).PrepareBidiStreamingCall(
-      stream->context_.get(), "/fuseline.v1.Fuseline/ExecuteStream", {}, stream.get());
+  stream->context_ = channel.NewContext();
+  grpc::GenericStubCallback(channel.grpc())
+      .PrepareBidiStreamingCall(stream->context_.get(), "/fuseline.v1.Fuseline/ExecuteStream", {},
+                                stream.get());
   stream->AddHold();
   stream->StartRead(&stream->incoming_);
   stream->StartCall();
@@ -33,10 +37,12 @@ std::shared_ptr<CallStream> CallStream::Open(const std::shared_ptr<grpc::Channel
 }
 
 bool CallStream::Send(const Request& request, Callback& done) {
-  const absl::Time deadline = absl::Now() + timeout_;
+  const absl::Time now = absl::Now();
+  const absl::Time deadline = now + timeout_;
   mutex_.lock();
-  if (broken_) {
-    mutex_.unlock();
+  retiring_ = retiring_ || now - opened_ > kLifetime;
+  if (broken_ || retiring_) {
+    Advance();
     return false;
   }
   unsent_.push_back({next_id_, deadline, request});
@@ -57,10 +63,12 @@ void CallStream::Advance() {
     if (calls.size() == kMostCalls || bytes > kMostBytes) break;
     bytes += calls.emplace_back(std::move(unsent_.front())).request->size();
   }
-  writing_ = writing_ || !calls.empty();
+  const bool half_close = retiring_ && !writing_ && !broken_ && calls.empty();
+  writing_ = writing_ || !calls.empty() || half_close;
   const bool let_go = broken_ && !writing_ && std::exchange(held_, false);
   mutex_.unlock();
   if (!calls.empty()) Write(calls);
+  if (half_close) StartWritesDone();
   if (let_go) RemoveHold();
 }
 
@@ -88,6 +96,8 @@ void CallStream::OnWriteDone(bool ok) {
   broken_ = broken_ || !ok;
   Advance();
 }
+
+void CallStream::OnWritesDoneDone(bool /*ok*/) { OnWriteDone(false); }
 
 void CallStream::OnReadDone(bool ok) {
   if (!ok) {

@@ -14,10 +14,10 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/time.h"
+#include "absl/time/clock.h"
+#include "client/channel.h"
 #include "fuseline/v1/service.pb.h"
 #include "grpcpp/alarm.h"
-#include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/client_callback.h"
@@ -36,16 +36,18 @@ class CallStream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::
   using Ending = absl::AnyInvocable<absl::Status(const grpc::Status&)>;
 
   // Every call has the same timeout. The stream keeps itself alive until it has ended.
-  static std::shared_ptr<CallStream> Open(const std::shared_ptr<grpc::Channel>& channel,
-                                          absl::Duration timeout, Ending ending);
+  static std::shared_ptr<CallStream> Open(const Channel& channel, absl::Duration timeout,
+                                          Ending ending);
 
-  // Takes the callback, unless the stream has broken.
+  // Takes the callback, unless the stream has broken or is too old. An old one answers the calls
+  // that it has, and ends.
   bool Send(const Request& request, Callback& done);
 
   void Cancel();
 
   void OnReadDone(bool ok) override;
   void OnWriteDone(bool ok) override;
+  void OnWritesDoneDone(bool ok) override;
   void OnDone(const grpc::Status& status) override;
 
   CallStream(absl::Duration timeout, Ending ending)  // For Open.
@@ -70,6 +72,7 @@ class CallStream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::
   void Deliver(v1::ExecuteStreamResponse& answers);
 
   const absl::Duration timeout_;
+  const absl::Time opened_ = absl::Now();
   Ending ending_;
   std::shared_ptr<CallStream> self_;
   grpc::ByteBuffer incoming_;
@@ -82,6 +85,7 @@ class CallStream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::
   std::deque<Unsent> unsent_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<grpc::Alarm> alarm_ ABSL_GUARDED_BY(mutex_);  // For the oldest, or before it.
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool retiring_ ABSL_GUARDED_BY(mutex_) = false;
   bool broken_ ABSL_GUARDED_BY(mutex_) = false;
   bool held_ ABSL_GUARDED_BY(mutex_) = true;  // gRPC may not end the call while this may write.
 };

@@ -91,11 +91,30 @@ bool RowsAreIndependent(const Graph& graph, const ValueTypes& types) {
   return std::ranges::all_of(graph.outputs, [&](ValueId id) { return batched[id]; });
 }
 
+Demand EstimateDemand(const Graph& graph, const ValueTypes& types) {
+  constexpr double kWorkOfAnElement = 32;
+  Demand demand;
+  for (size_t id = 0; id < types.size(); ++id) {
+    demand.rank = std::max(demand.rank, types[id].rank());
+    demand.value_bytes = std::max(demand.value_bytes, types[id].bytes());
+    const Node* node = graph.values[id].node();
+    if (node == nullptr) continue;
+    const auto terms = [&](const auto& op) -> double {
+      if constexpr (requires { op.Terms({}); }) return op.Terms(OperandsOf(*node, graph, types));
+      return 0;
+    };
+    demand.work += types[id].count() * (kWorkOfAnElement + 2 * std::visit(terms, node->op));
+    for (const ValueId x : node->operands) demand.work += kWorkOfAnElement * types[x].count();
+  }
+  return demand;
+}
+
 absl::StatusOr<std::shared_ptr<const Signature>> InferSignature(const Graph& graph,
                                                                 std::vector<TensorType> inputs) {
   ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(graph, inputs));
   auto signature = std::make_shared<Signature>(std::move(inputs));
   signature->rows_independent = RowsAreIndependent(graph, types);
+  signature->demand = EstimateDemand(graph, types);
   for (const ValueId id : graph.outputs) signature->outputs.push_back(types[id]);
   for (const auto* ends : {&signature->inputs, &signature->outputs}) {
     for (const TensorType& type : *ends) signature->transfer_bytes += type.bytes();

@@ -32,6 +32,15 @@ absl::StatusOr<ValueTypes> InferTypes(const Graph& graph, absl::Span<const Tenso
 // most in their number of rows, and each pass, can then be joined along axis 0 and run as one.
 bool RowsAreIndependent(const Graph& graph, const ValueTypes& types);
 
+// What running a graph asks of a server, in the terms of its limits.
+struct Demand {
+  int rank = 0;             // The highest of any value.
+  int64_t value_bytes = 0;  // Of the largest value.
+  double work = 0;          // Arithmetic operations, with each element read or written as 32.
+};
+
+Demand EstimateDemand(const Graph& graph, const ValueTypes& types);
+
 // What serving needs to know of a graph for inputs of certain types.
 struct Signature {
   std::vector<TensorType> inputs;
@@ -39,6 +48,7 @@ struct Signature {
   bool rows_independent = false;
   int64_t transfer_bytes = 0;       // Of the inputs and the outputs.
   int64_t largest_value_bytes = 0;  // Among those that depend on an input.
+  Demand demand;
 };
 
 // Fails as InferTypes does.

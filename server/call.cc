@@ -7,7 +7,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "graph/failure.h"
-#include "graph/limits.h"
 #include "proto/tensor_codec.h"
 #include "server/decode_operator.h"
 #include "server/graph_model.h"
@@ -166,14 +165,6 @@ absl::Status CheckDeclaredOutputs(const Tensors& declared, const Call& call) {
   return absl::OkStatus();
 }
 
-absl::Status CheckMessageSize(std::string_view role, absl::Span<const TensorType> types) {
-  int64_t bytes = 0;
-  for (const TensorType& type : types) bytes += type.bytes();
-  if (bytes <= kMaxMessageBytes) return absl::OkStatus();
-  return Invalid(Reason::kTooLarge, "the ", role, " take ", bytes, " bytes, but the limit is ",
-                 kMaxMessageBytes);
-}
-
 // Gives the call their elements, and returns their types.
 std::vector<TensorType> Adopt(Inputs inputs, Call& call) {
   std::vector<TensorType> types;
@@ -185,16 +176,17 @@ std::vector<TensorType> Adopt(Inputs inputs, Call& call) {
   return types;
 }
 
-absl::Status InferAndCheckTypes(std::vector<TensorType> inputs, Call& call) {
+absl::Status InferAndCheckTypes(std::vector<TensorType> inputs, const RequestLimits& limits,
+                                Call& call) {
+  RETURN_IF_ERROR(limits.Check(*call.graph));
   if (call.signature == nullptr) {
     ASSIGN_OR_RETURN(call.signature, InferSignature(*call.graph, std::move(inputs)));
   }
-  RETURN_IF_ERROR(CheckMessageSize("inputs", call.signature->inputs));
-  return CheckMessageSize("outputs", call.signature->outputs);
+  return limits.Check(*call.signature);
 }
 
 absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, const Decoding& how,
-                    Call& call) {
+                    const RequestLimits& limits, Call& call) {
   Inputs inputs;
   if (request.has_operation()) {
     ASSIGN_OR_RETURN(inputs, DecodeOperation(request, registry, how, call));
@@ -208,7 +200,7 @@ absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, const
     return Invalid(Reason::kBadGraph,
                    "the request needs an operation, a graph or a graph id, or else a model");
   }
-  RETURN_IF_ERROR(InferAndCheckTypes(Adopt(std::move(inputs), call), call));
+  RETURN_IF_ERROR(InferAndCheckTypes(Adopt(std::move(inputs), call), limits, call));
   return CheckDeclaredOutputs(request.outputs(), call);
 }
 
@@ -220,9 +212,9 @@ void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor)
 }
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& registry,
-                                const Decoding& how) {
+                                const Decoding& how, const RequestLimits& limits) {
   Call call;
-  absl::Status status = Decode(request, registry, how, call);
+  absl::Status status = Decode(request, registry, how, limits, call);
   if (status.ok()) return call;
   // Whatever is wrong with a lone operation is that operation's fault.
   const std::optional<Failure> failure = GetFailure(status);
@@ -231,23 +223,24 @@ absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& reg
 }
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
-                                const Decoding& how) {
+                                const Decoding& how, const RequestLimits& limits) {
   ASSIGN_OR_RETURN(auto inputs, DecodeInputs(request.inputs(), how));
-  ASSIGN_OR_RETURN(Call call, From(std::move(model), NamesOf(request.inputs()), std::move(inputs)));
+  ASSIGN_OR_RETURN(Call call,
+                   From(std::move(model), NamesOf(request.inputs()), std::move(inputs), limits));
   RETURN_IF_ERROR(CheckDeclaredOutputs(request.outputs(), call));
   return call;
 }
 
 absl::StatusOr<Call> Call::From(std::shared_ptr<Model> model,
                                 absl::Span<const std::string_view> names,
-                                std::vector<DecodedTensor> inputs) {
+                                std::vector<DecodedTensor> inputs, const RequestLimits& limits) {
   Call call = {.model = std::move(model)};
   ASSIGN_OR_RETURN(inputs, Bind(names, std::move(inputs), call.model->inputs()));
   std::vector<TensorType> types = Adopt(std::move(inputs), call);
   ASSIGN_OR_RETURN(call.specialization, call.model->Specialize(types, call.inputs));
   call.graph = call.specialization->graph;
   call.signature = call.specialization->signature;
-  RETURN_IF_ERROR(InferAndCheckTypes(std::move(types), call));
+  RETURN_IF_ERROR(InferAndCheckTypes(std::move(types), limits, call));
   return call;
 }
 

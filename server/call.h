@@ -14,6 +14,7 @@
 #include "graph/model.h"
 #include "kernels/plan.h"
 #include "server/decode_graph.h"
+#include "server/limits.h"
 #include "server/registry.h"
 #include "worker/job.h"
 
@@ -37,15 +38,16 @@ struct Call {
 
   // All validation happens here.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, Registry& registry,
-                                   const Decoding& how = {});
+                                   const Decoding& how = {}, const RequestLimits& limits = {});
 
   // Likewise for a request whose target is `model`.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
-                                   const Decoding& how = {});
+                                   const Decoding& how = {}, const RequestLimits& limits = {});
   // `names` has one for each of `inputs`. If all are empty, the inputs are in the model's order.
   static absl::StatusOr<Call> From(std::shared_ptr<Model> model,
                                    absl::Span<const std::string_view> names,
-                                   std::vector<DecodedTensor> inputs);
+                                   std::vector<DecodedTensor> inputs,
+                                   const RequestLimits& limits = {});
 
   // The outputs that the caller sees, which a model's checks are not.
   size_t output_count() const { return model ? model->outputs().size() : graph->outputs.size(); }

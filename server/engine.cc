@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
@@ -26,9 +27,16 @@ void Describe(const DeviceInfo& info, v1::Device* device) {
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& options) {
   auto engine = std::make_unique<Engine>(options);
-  ASSIGN_OR_RETURN(engine->workers_, StartWorkers(options.devices, engine->scheduler_));
-  engine->metrics_ = std::make_shared<Metrics>(engine->scheduler_, engine->workers_);
-  engine->models_ = std::make_unique<ModelRepository>(options.models, engine->workers_);
+  if (const std::filesystem::path& folder = options.models.folder; !folder.empty()) {
+    ASSIGN_OR_RETURN(engine->first_models_, ListModelNames(folder),
+                     _.SetPrepend() << "cannot read the model folder ");
+  }
+  const auto changed = [self = engine.get()] { self->Refresh(Phase::kStarting); };
+  ASSIGN_OR_RETURN(engine->workers_, StartWorkers(options.devices, engine->scheduler_, changed));
+  engine->metrics_ = std::make_unique<Metrics>(engine->scheduler_, engine->workers_);
+  engine->models_ =
+      std::make_unique<ModelRepository>(options.models, options.limits, engine->workers_);
+  engine->Refresh(Phase::kLoading);
   for (const std::unique_ptr<Worker>& worker : engine->workers_) {
     const DeviceInfo& info = worker->info();
     LOG(INFO) << "device " << info.index << " (" << (info.is_gpu ? "gpu" : "cpu")
@@ -37,14 +45,58 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& optio
   return engine;
 }
 
+void Engine::LoadModels() {
+  models_->LoadAll(first_models_);
+  Refresh(Phase::kServing);
+}
+
+int64_t Engine::Count(Health health) const {
+  return std::ranges::count(workers_, health, &Worker::health);
+}
+
+absl::Status Engine::Liveness() const {
+  if (Count(Health::kFailed) == 0) return absl::OkStatus();
+  return absl::UnavailableError("a device has failed, and the server needs a restart");
+}
+
+absl::Status Engine::Readiness() const {
+  if (phase_ < Phase::kServing) return absl::UnavailableError("models are loading");
+  if (phase_ > Phase::kServing) return ShuttingDown();
+  if (Count(Health::kHealthy) == 0) return absl::UnavailableError("no device is healthy");
+  return absl::OkStatus();
+}
+
+void Engine::OnReadinessChange(std::function<void(bool)> tell) {
+  const absl::MutexLock lock(mutex_);
+  tell_ = std::move(tell);
+  if (tell_) tell_(Readiness().ok());
+}
+
+void Engine::GoUnready() { Refresh(Phase::kDraining); }
+
+void Engine::Refresh(Phase phase) {
+  const absl::MutexLock lock(mutex_);
+  phase_ = std::max(phase_.load(), phase);
+  if (phase_ == Phase::kStarting || phase_ == Phase::kEnding) return;
+  if (tell_) tell_(Readiness().ok());
+  // While a device is being rebuilt, requests wait for it.
+  scheduler_.Refuse(Count(Health::kFailed) == std::ssize(workers_) ? Liveness() : absl::OkStatus());
+}
+
+void Engine::GiveUp(const absl::Status& refusal) {
+  Refresh(Phase::kEnding);
+  scheduler_.Refuse(refusal);
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->GiveUp(refusal);
+}
+
 absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Decoding& how,
                                     std::shared_ptr<ServedModel>& served) {
   if (!v1::Priority_IsValid(request.priority())) {
     return Invalid(Reason::kBadInput, "unknown priority ", request.priority());
   }
-  if (!request.has_model()) return Call::From(request, registry_, how);
+  if (!request.has_model()) return Call::From(request, registry_, how, limits_);
   ASSIGN_OR_RETURN(served, models_->Find(request.model()));
-  return Call::From(request, served->model, how);
+  return Call::From(request, served->model, how, limits_);
 }
 
 void Engine::Intake::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
@@ -98,26 +150,22 @@ void Engine::Cancel(std::atomic<bool>& cancelled) {
 void Engine::Sweep(Abandoned& abandoned) {
   scheduler_.Sweep(abandoned);
   for (const std::unique_ptr<Worker>& worker : workers_) worker->Sweep(abandoned);
+  // A job that is passing between the two is in neither.
+  if (scheduler_.depth() > 0) sweeper_.SweepAt(absl::Now() + absl::Milliseconds(50));
 }
 
-absl::StatusOr<absl::Cord> Engine::Stage(int64_t bytes,
-                                         absl::FunctionRef<absl::Status(char*)> fill) {
-  if (bytes >= kLargeTensorBytes) return workers_[0]->Stage(bytes, fill);
-  std::string few(bytes, '\0');
-  RETURN_IF_ERROR(fill(few.data()));
-  return absl::Cord(std::move(few));
-}
-
-absl::Status Engine::Validate(const v1::ExecuteRequest& request, v1::ValidateResponse* response) {
+absl::Status Engine::Validate(const v1::ExecuteRequest& request, const Payloads& payloads,
+                              v1::ValidateResponse* response) {
   std::shared_ptr<ServedModel> served;
-  ASSIGN_OR_RETURN(const Call call, Decode(request, {.needs_elements = false}, served));
+  ASSIGN_OR_RETURN(const Call call, Decode(request, {&payloads, /*needs_elements=*/false}, served));
   call.DescribeOutputs(response->mutable_outputs());
   return absl::OkStatus();
 }
 
-absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainResponse* response) {
+absl::Status Engine::Explain(const v1::ExecuteRequest& request, const Payloads& payloads,
+                             v1::ExplainResponse* response) {
   std::shared_ptr<ServedModel> served;
-  ASSIGN_OR_RETURN(const Call call, Decode(request, {.needs_elements = false}, served));
+  ASSIGN_OR_RETURN(const Call call, Decode(request, {&payloads, /*needs_elements=*/false}, served));
   const DeviceInfo& device = workers_[0]->info();
   ASSIGN_OR_RETURN(const Plan plan, call.PlanFor(device.target));
   Describe(device, response->mutable_device());
@@ -125,9 +173,10 @@ absl::Status Engine::Explain(const v1::ExecuteRequest& request, v1::ExplainRespo
     v1::ExplainResponse::Kernel* kernel = response->add_kernels();
     kernel->set_name(launch.kernel);
     kernel->set_detail(launch.detail);
+    absl::flat_hash_set<std::string_view> named;
     for (const ValueId node : launch.nodes) {
       const std::string& name = call.graph->values[node].name;  // An ONNX node may be several.
-      if (std::ranges::count(kernel->nodes(), name) == 0) kernel->add_nodes(name);
+      if (named.insert(name).second) kernel->add_nodes(name);
     }
   }
   response->set_batching(call.signature->rows_independent ? v1::ExplainResponse::MERGED
@@ -141,10 +190,11 @@ absl::Status Engine::RegisterGraph(const v1::RegisterGraphRequest& request,
   const std::string id = GraphId(request.graph());
   if (!registry_.Find(id).ok()) {
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, DecodeGraph(request.graph(), id));
-    RETURN_IF_ERROR(WarmUp(graph, workers_));
+    RETURN_IF_ERROR(registry_.CheckRoom(*graph));
+    RETURN_IF_ERROR(WarmUp(graph, workers_, limits_));
     // If another call registered it meanwhile, the devices must hold that call's copy.
     if (const auto kept = registry_.Add(graph); kept != graph) {
-      RETURN_IF_ERROR(WarmUp(kept, workers_));
+      RETURN_IF_ERROR(WarmUp(kept, workers_, limits_));
     }
   }
   response->set_graph_id(id);

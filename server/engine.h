@@ -4,7 +4,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -23,10 +26,13 @@ namespace fuseline {
 
 struct EngineOptions {
   DeviceOptions devices;
+  RequestLimits limits;
   SchedulerOptions scheduler;
   RegistryOptions registry;
   ModelOptions models;
 };
+
+inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 struct Urgency {
   Priority priority = Priority::kNormal;
@@ -78,32 +84,63 @@ class Engine {
   }
 
   // An input that `fill` writes, on the caller's thread, where the devices fetch it best.
-  absl::StatusOr<absl::Cord> Stage(int64_t bytes, absl::FunctionRef<absl::Status(char*)> fill);
+  absl::StatusOr<absl::Cord> Stage(int64_t bytes, absl::FunctionRef<absl::Status(char*)> fill) {
+    return workers_[0]->Stage(bytes, fill);
+  }
 
-  absl::Status Validate(const v1::ExecuteRequest& request, v1::ValidateResponse* response);
-  absl::Status Explain(const v1::ExecuteRequest& request, v1::ExplainResponse* response);
+  absl::Status Validate(const v1::ExecuteRequest& request, const Payloads& payloads,
+                        v1::ValidateResponse* response);
+  absl::Status Explain(const v1::ExecuteRequest& request, const Payloads& payloads,
+                       v1::ExplainResponse* response);
   // Blocks while kernels compile.
   absl::Status RegisterGraph(const v1::RegisterGraphRequest& request,
                              v1::RegisterGraphResponse* response);
   void ListDevices(v1::ListDevicesResponse* response) const;
   void ListModels(v1::ListModelsResponse* response) const;
 
-  // Empty until its LoadAll is called.
+  // Those that were in the folder at the start. Blocks until each is ready or has failed.
+  void LoadModels();
+
+  // It is live unless a device has failed for good, which only a restart can mend.
+  absl::Status Liveness() const;
+  // It is ready once it has loaded its models, for as long as any device is healthy.
+  absl::Status Readiness() const;
+  // Calls `tell` now and after each change, one call at a time.
+  void OnReadinessChange(std::function<void(bool ready)> tell);
+  // For good. It goes on serving.
+  void GoUnready();
+  // Answers every request with this, even those that a device has.
+  void GiveUp(const absl::Status& refusal);
+
   ModelRepository& models() { return *models_; }
-  const std::shared_ptr<Metrics>& metrics() const { return metrics_; }
+  Metrics& metrics() const { return *metrics_; }
+  const RequestLimits& limits() const { return limits_; }
 
   explicit Engine(const EngineOptions& options)  // For Start.
-      : registry_(options.registry), scheduler_(options.scheduler) {}
+      : limits_(options.limits), registry_(options.registry), scheduler_(options.scheduler) {}
+  ~Engine() { Refresh(Phase::kEnding); }
 
  private:
+  // In the first and the last, the workers are not all there.
+  enum class Phase : uint8_t { kStarting, kLoading, kServing, kDraining, kEnding };
+
+  // Moves on to that phase, if it is a later one, and acts on the devices' health.
+  void Refresh(Phase phase);
+  int64_t Count(Health health) const;
+
   // Sets `served` if the request is to a model.
   absl::StatusOr<Call> Decode(const v1::ExecuteRequest& request, const Decoding& how,
                               std::shared_ptr<ServedModel>& served);
   void Sweep(Abandoned& abandoned);
 
+  const RequestLimits limits_;
+  std::set<std::string> first_models_;
+  std::atomic<Phase> phase_ = Phase::kStarting;  // Changed only with the lock.
+  absl::Mutex mutex_;
+  std::function<void(bool)> tell_ ABSL_GUARDED_BY(mutex_);
   Registry registry_;
   Scheduler scheduler_;
-  std::shared_ptr<Metrics> metrics_;
+  std::unique_ptr<Metrics> metrics_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::unique_ptr<ModelRepository> models_;
   Sweeper sweeper_{[this](Abandoned& abandoned) { Sweep(abandoned); }};

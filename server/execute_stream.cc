@@ -18,7 +18,7 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
   const absl::StatusOr<Payloads> payloads = Payloads::Parse(message, calls);
   if (!payloads.ok()) {
     calls->Clear();
-    Close(payloads.status());
+    Refuse(payloads.status());
   }
   Owe(calls->calls_size());
   const auto self = std::static_pointer_cast<ExecuteStream>(shared_from_this());
@@ -39,7 +39,7 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
 // Serialized messages that are joined have their repeated fields joined.
 void ExecuteStream::Conclude(uint64_t id, absl::Time arrived, absl::StatusOr<absl::Cord> reply) {
   using Response = v1::ExecuteStreamResponse;
-  method_.Record(arrived, reply.status());
+  Record(id, arrived, reply.status());
   Response::Answer head;
   head.set_id(id);
   if (!reply.ok()) *head.mutable_error() = ToDetails(reply.status());

@@ -43,7 +43,8 @@ Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Wo
   }
 }
 
-Metrics::Method::Method(Metrics& metrics) : metrics_(metrics), duration_(kSeconds) {}
+Metrics::Method::Method(Metrics& metrics, std::string_view name)
+    : metrics_(metrics), name_(name), duration_(kSeconds) {}
 
 void Metrics::Method::Record(absl::Time arrived, const absl::Status& status) {
   ++calls_.at(static_cast<int>(status.code()));
@@ -56,7 +57,7 @@ void Metrics::Method::Record(absl::Time arrived, const absl::Status& status) {
 
 Metrics::Method& Metrics::Of(std::string_view name) {
   const absl::MutexLock lock(mutex_);
-  return methods_.try_emplace(name, *this).first->second;
+  return methods_.try_emplace(name, *this, name).first->second;
 }
 
 void Metrics::RecordOutcome(const Outcome& outcome, absl::Time queued) {
@@ -96,14 +97,20 @@ void Metrics::CollectDevices(prometheus::Registry& now) const {
   auto& compiles = AddFamily<Counter>(now, "kernel_compiles_total", "Programs built from source.");
   auto& plans = AddFamily<Counter>(now, "plans_total", "Plans made for a new graph or shape.");
   auto& hits = AddFamily<Counter>(now, "cache_hits_total", "Plans and programs found ready.");
+  auto& healthy = AddFamily<Gauge>(now, "device_healthy", "1 unless the device is lost or hangs.");
+  auto& failures = AddFamily<Counter>(now, "device_failures_total", "Times that it was either.");
+  auto& retries = AddFamily<Counter>(now, "batch_retries_total", "Batches split or run again.");
+  auto& evictions = AddFamily<Counter>(now, "evictions_total", "Graphs that had to make room.");
   for (const std::unique_ptr<Worker>& worker : workers_) {
     const DeviceCounters& counters = worker->counters();
     const prometheus::Labels::value_type device = {"device", std::to_string(worker->info().index)};
     device_durations_.at(worker->info().index).CopyTo(durations, {device});
     busy.Add({device}).Increment(counters.busy_nanoseconds * 1e-9);
-    const bool staging_is_arenas = !worker->info().is_gpu;
-    memory.Add({device}).Set(counters.allocated_bytes +
-                             (staging_is_arenas ? counters.staging_bytes.load() : 0));
+    memory.Add({device}).Set(counters.allocated_bytes);
+    healthy.Add({device}).Set(worker->health() == Health::kHealthy ? 1 : 0);
+    failures.Add({device}).Increment(counters.failures);
+    retries.Add({device}).Increment(counters.retries);
+    evictions.Add({device}).Increment(counters.evictions);
     staging.Add({device}).Set(counters.staging_bytes);
     compiles.Add({device}).Increment(counters.compiles);
     plans.Add({device}).Increment(counters.plans_made);

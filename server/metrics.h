@@ -1,4 +1,4 @@
-// What the server reports to Prometheus. docs/server.md lists the metrics.
+// What the server reports to Prometheus. docs/operations.md lists the metrics.
 
 #pragma once
 
@@ -15,7 +15,6 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "prometheus/collectable.h"
 #include "prometheus/counter.h"
 #include "prometheus/family.h"
 #include "prometheus/registry.h"
@@ -26,11 +25,13 @@
 namespace fuseline {
 
 // Thread-safe. Every label value comes from a fixed set, and none from a request.
-class Metrics final : public prometheus::Collectable {
+class Metrics {
  public:
   class Method {
    public:
-    explicit Method(Metrics& metrics);
+    Method(Metrics& metrics, std::string_view name);
+
+    std::string_view name() const { return name_; }
 
     // Counts a call that ends now.
     void Record(absl::Time arrived, const absl::Status& status);
@@ -39,6 +40,7 @@ class Metrics final : public prometheus::Collectable {
     friend class Metrics;
 
     Metrics& metrics_;
+    std::string_view name_;
     std::array<std::atomic<int64_t>, static_cast<int>(absl::StatusCode::kUnauthenticated) + 1>
         calls_{};
     SharedHistogram duration_;
@@ -51,7 +53,7 @@ class Metrics final : public prometheus::Collectable {
   Method& Of(std::string_view name);
   void RecordOutcome(const Outcome& outcome, absl::Time queued);
 
-  std::vector<prometheus::MetricFamily> Collect() const override;
+  std::vector<prometheus::MetricFamily> Collect() const;
 
  private:
   void CollectCalls(prometheus::Registry& now) const;

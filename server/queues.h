@@ -1,4 +1,4 @@
-// gRPC's completion queues, for the calls that carry tensors. Its callback interface passes each
+// gRPC's completion queues, which all calls arrive on. Its callback interface passes each
 // call between threads more often, and those threads nap for 100 ms after each idle second.
 
 #pragma once

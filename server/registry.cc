@@ -10,9 +10,10 @@
 namespace fuseline {
 namespace {
 
-int64_t ConstantBytes(const Graph& graph) {
+int64_t BytesOf(const Graph& graph) {
   int64_t bytes = 0;
   for (const Value& value : graph.values) {
+    bytes += static_cast<int64_t>(sizeof value + value.name.size());
     if (const Tensor* constant = value.constant()) bytes += constant->type.bytes();
   }
   return bytes;
@@ -20,13 +21,20 @@ int64_t ConstantBytes(const Graph& graph) {
 
 }  // namespace
 
+absl::Status Registry::CheckRoom(const Graph& graph) const {
+  const int64_t bytes = BytesOf(graph);
+  if (bytes <= options_.max_bytes) return absl::OkStatus();
+  return Invalid(Reason::kTooLarge, "the graph takes ", bytes, " bytes, but the limit is ",
+                 options_.max_bytes, " (--max-graph-bytes)");
+}
+
 std::shared_ptr<const Graph> Registry::Add(std::shared_ptr<const Graph> graph) {
   const absl::MutexLock lock(mutex_);
   if (const auto* known = graphs_.Find(graph->id)) return *known;
-  constant_bytes_ += ConstantBytes(*graph);
+  bytes_ += BytesOf(*graph);
   while (graphs_.size() > 0 && (std::cmp_greater_equal(graphs_.size(), options_.max_graphs) ||
-                                constant_bytes_ > options_.max_constant_bytes)) {
-    constant_bytes_ -= ConstantBytes(*graphs_.TakeOldest());
+                                bytes_ > options_.max_bytes)) {
+    bytes_ -= BytesOf(*graphs_.TakeOldest());
   }
   graphs_.Put(graph->id, graph);
   return graph;

@@ -18,7 +18,7 @@ namespace fuseline {
 
 struct RegistryOptions {
   int max_graphs = 1024;
-  int64_t max_constant_bytes = int64_t{8} << 30;
+  int64_t max_bytes = int64_t{8} << 30;  // Mostly of constants.
 };
 
 // When it is full it drops the least recently used graph, which loses nothing: a caller that gets
@@ -26,6 +26,9 @@ struct RegistryOptions {
 class Registry {
  public:
   explicit Registry(const RegistryOptions& options = {}) : options_(options) {}
+
+  // Fails for a graph that alone is past the limit.
+  absl::Status CheckRoom(const Graph& graph) const;
 
   // Returns the graph that now has this id: an equal one, if that was here first.
   std::shared_ptr<const Graph> Add(std::shared_ptr<const Graph> graph);
@@ -39,7 +42,7 @@ class Registry {
   const RegistryOptions options_;
   absl::Mutex mutex_;
   LruCache<std::string, std::shared_ptr<const Graph>> graphs_ ABSL_GUARDED_BY(mutex_){SIZE_MAX};
-  int64_t constant_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Mutex one_offs_mutex_;
   // By their serialized form. Keeping no order of use lets readers share the lock.
   absl::flat_hash_map<std::string, std::shared_ptr<const Graph>> one_offs_

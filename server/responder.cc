@@ -1,40 +1,13 @@
 #include "server/responder.h"
 
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "proto/status_codec.h"
-#include "proto/wire.h"
 
 namespace fuseline {
-namespace {
-
-void Finish(Responder::Reactor& reactor, Metrics::Method& method, absl::Time arrived,
-            const absl::Status& status) {
-  method.Record(arrived, status);
-  reactor.Finish(ToGrpcStatus(status));
-}
-
-absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
-
-}  // namespace
-
-Responder::Reactor* Responder::Now(std::string_view method, Context* context,
-                                   absl::FunctionRef<absl::Status()> work) {
-  Reactor* reactor = context->DefaultReactor();
-  const absl::Time arrived = absl::Now();
-  Finish(*reactor, engine_.metrics()->Of(method), arrived, work());
-  return reactor;
-}
-
-Responder::Reactor* Responder::OffThread(std::string_view method, Context* context,
-                                         absl::AnyInvocable<absl::Status()> work) {
-  Reactor* reactor = context->DefaultReactor();
-  threads_.Schedule([=, this, arrived = absl::Now(), work = std::move(work)]() mutable {
-    Finish(*reactor, engine_.metrics()->Of(method), arrived, work());
-  });
-  return reactor;
-}
 
 template <typename Call>
 void Responder::Listen(const std::shared_ptr<const Listener<Call>>& listener,
@@ -45,7 +18,7 @@ void Responder::Listen(const std::shared_ptr<const Listener<Call>>& listener,
     if (call->context.IsCancelled()) engine_.Cancel(call->cancelled);
   });
   call->context.AsyncNotifyWhenDone(ended);
-  listener->await(*call, queue, Then([=, this](bool arrived) {
+  listener->route.await(*call, queue, Then([=, this](bool arrived) {
     if (!arrived) {
       delete ended;
       return;
@@ -56,39 +29,76 @@ void Responder::Listen(const std::shared_ptr<const Listener<Call>>& listener,
 }
 
 template <typename Call>
-void Responder::Listen(Listener<Call> listener, const Queues& queues, int calls) {
+void Responder::Add(Listener<Call> listener, int copies) {
   const auto shared = std::make_shared<const Listener<Call>>(std::move(listener));
+  starters_.emplace_back([=, this](grpc::ServerCompletionQueue* queue) {
+    for (int i = 0; i < copies; ++i) Listen(shared, queue);
+  });
+}
+
+void Responder::Start(const Queues& queues) {
   for (const auto& queue : queues.all()) {
-    for (int i = 0; i < calls; ++i) Listen(shared, queue.get());
+    for (const auto& start : starters_) start(queue.get());
   }
 }
 
-void Responder::ServeBytes(std::string_view method, const Queues& queues, Await<Unary> await,
-                           Handler handle) {
-  const auto take = [&counted = engine_.metrics()->Of(method),
-                     handle = std::move(handle)](const std::shared_ptr<Unary>& call) {
+void Responder::ServeBytes(Route<UnaryCall> route, int listeners, Handler handle) {
+  const auto take = [this, &method = engine_.metrics().Of(route.method), right = route.right,
+                     handle = std::move(handle)](const std::shared_ptr<UnaryCall>& call) {
     grpc::ByteBuffer request;
     request.Swap(&call->request);  // So that the call does not keep its bytes.
-    handle(*call, request,
-           [&counted, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
-             counted.Record(arrived, reply.status());
-             Sequel* sent = Then([call](bool) {});
-             reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
-                        : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
-           });
+    auto answer = [this, &method, call, arrived = absl::Now()](absl::StatusOr<absl::Cord> reply) {
+      method.Record(arrived, reply.status());
+      if (log_.Takes(reply.status())) {
+        const std::string id = RequestIdOf(call->context);
+        call->context.AddTrailingMetadata(std::string(kRequestIdKey), id);
+        log_.Write(id, method.name(), call->context, arrived, reply.status());
+      }
+      Sequel* sent = Then([call](bool) {});
+      reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
+                 : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
+    };
+    const absl::Status allowed = access_.Check(call->context, right);
+    allowed.ok() ? handle(*call, request, std::move(answer)) : answer(allowed);
   };
-  Listen<Unary>({std::move(await), take}, queues, /*calls=*/256);
+  Add<UnaryCall>({std::move(route), take}, listeners);
 }
 
-void Responder::Serve(const Queues& queues, Await<Stream::Call> await, Opener open) {
-  const auto take = [this, open = std::move(open)](std::shared_ptr<Stream::Call> call) {
-    const std::shared_ptr<Stream> stream = open(std::move(call));
+void Responder::Defer(const UnaryCall& call, absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work,
+                      Answer answer) {
+  if (++slow_calls_ > options_.max_slow_calls) {
+    --slow_calls_;
+    answer(Overloaded(absl::StrCat(options_.max_slow_calls, " graphs and models are waiting to ",
+                                   "compile, which is the limit (--max-compiles)")));
+    return;
+  }
+  threads_.Schedule([this, &call, work = std::move(work), answer = std::move(answer)]() mutable {
+    const absl::Status awaited = call.patience().At(absl::Now());
+    absl::StatusOr<absl::Cord> reply = awaited.ok() ? work() : awaited;
+    --slow_calls_;
+    answer(std::move(reply));
+  });
+}
+
+void Responder::ServeStream(Route<StreamCall> route, Opener open) {
+  const auto take = [this, open = std::move(open)](std::shared_ptr<StreamCall> call) {
+    absl::Status verdict = access_.Check(call->context, Right::kCompute);
+    const std::shared_ptr<Stream> stream = open({engine_, access_, log_, std::move(call)});
     const absl::MutexLock lock(mutex_);
-    closing_ ? stream->Close(ShuttingDown()) : stream->Start();
     std::erase_if(streams_, [](const std::weak_ptr<Stream>& other) { return other.expired(); });
+    if (std::ssize(streams_) >= options_.max_streams) {
+      verdict.Update(Overloaded(absl::StrCat(
+          options_.max_streams, " streams are open, which is the limit (--max-streams)")));
+    }
+    if (closing_) verdict.Update(ShuttingDown());
+    if (!verdict.ok()) {
+      stream->Refuse(verdict);
+      return;
+    }
+    stream->Start();
     streams_.push_back(stream);
   };
-  Listen<Stream::Call>({std::move(await), take}, queues, /*calls=*/1);
+  Add<StreamCall>({std::move(route), take}, /*copies=*/1);
 }
 
 void Responder::CloseStreams() {

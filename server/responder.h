@@ -1,98 +1,130 @@
-// How both services answer calls: none holds one of gRPC's threads while it waits, and each is
-// counted and timed.
+// How both services answer calls: each is checked for its right, counted, timed and logged, and
+// none holds one of gRPC's threads while it waits.
 
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/functional/any_invocable.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/async_unary_call.h"
-#include "grpcpp/support/server_callback.h"
 #include "proto/wire.h"
+#include "server/access.h"
 #include "server/engine.h"
-#include "server/queues.h"
+#include "server/request_log.h"
+#include "server/route.h"
 #include "server/stream.h"
 #include "worker/task_pool.h"
 
 namespace fuseline {
 
-// A generated service, with each of its methods served in the way that is named.
-template <typename Service, template <typename> typename... Methods>
-struct Serving : Service {};
-template <typename Service, template <typename> typename First,
-          template <typename> typename... Rest>
-struct Serving<Service, First, Rest...> : First<Serving<Service, Rest...>> {};
+struct ResponderOptions {
+  int max_streams = 4096;
+  int max_slow_calls = 256;  // Registrations, loads and unloads.
+  LogFormat log_format = LogFormat::kText;
+  LoggedRequests logged_requests = LoggedRequests::kFailed;
+};
 
-// Thread-safe. `method` labels metrics, and must be a literal.
+// Add the methods, and then start it. From then on it is thread-safe.
 class Responder {
  public:
-  using Context = grpc::CallbackServerContext;
-  using Reactor = grpc::ServerUnaryReactor;
+  Responder(Engine& engine, Access& access, const ResponderOptions& options)
+      : engine_(engine),
+        access_(access),
+        options_(options),
+        log_(options.log_format, options.logged_requests) {}
 
-  explicit Responder(Engine& engine) : engine_(engine) {}
-
-  // For work that is quick.
-  Reactor* Now(std::string_view method, Context* context, absl::FunctionRef<absl::Status()> work);
-
-  // For work that blocks, as compiling does.
-  Reactor* OffThread(std::string_view method, Context* context,
-                     absl::AnyInvocable<absl::Status()> work);
-
-  // Serves a method that waits for a device. `await` is the service's function that asks for a
-  // call.
-  using Unary = Exchange<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>>;
-  template <typename Call>
-  using Await = std::function<void(Call&, grpc::ServerCompletionQueue*, Sequel*)>;
+  // A call's message, parsed.
   template <typename Request>
-  void Serve(std::string_view method, const Queues& queues, Await<Unary> await,
-             std::function<void(const Unary&, const Request&, const Payloads&, Answer)> handle) {
-    ServeBytes(method, queues, std::move(await),
-               [handle = std::move(handle)](const Unary& call, const auto& bytes, Answer answer) {
-                 Request request;
-                 const absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &request);
-                 payloads.ok() ? handle(call, request, *payloads, std::move(answer))
-                               : answer(payloads.status());
+  struct Received {
+    const UnaryCall& call;
+    Request request;
+    Payloads payloads;
+  };
+
+  // Serves a method that waits for a device: `handle(Received<Request>&, Answer)`.
+  template <typename Request, typename Handle>
+  void Serve(Route<UnaryCall> route, Handle handle, int listeners = 256) {
+    ServeBytes(std::move(route), listeners,
+               [handle](const UnaryCall& call, const grpc::ByteBuffer& bytes, Answer answer) {
+                 Received<Request> received = {call};
+                 absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &received.request);
+                 if (!payloads.ok()) return answer(payloads.status());
+                 received.payloads = *std::move(payloads);
+                 handle(received, std::move(answer));
                });
   }
 
-  // Serves a stream of those.
-  using Opener = std::function<std::shared_ptr<Stream>(std::shared_ptr<Stream::Call>)>;
-  void Serve(const Queues& queues, Await<Stream::Call> await, Opener open);
+  // Serves one whose work is quick: `absl::Status work(Received<Request>&, Response&)`.
+  template <typename Request, typename Response, typename Work>
+  void ServeNow(Route<UnaryCall> route, Work work) {
+    const auto handle = [work](Received<Request>& received, Answer answer) {
+      answer(Run<Response>(work, received));
+    };
+    Serve<Request>(std::move(route), handle, /*listeners=*/1);
+  }
+
+  // Likewise where the work blocks, as compiling does.
+  template <typename Request, typename Response, typename Work>
+  void ServeOffThread(Route<UnaryCall> route, Work work) {
+    const auto handle = [this, work](Received<Request>& received, Answer answer) {
+      const UnaryCall& call = received.call;
+      Defer(
+          call, [work, kept = std::move(received)]() mutable { return Run<Response>(work, kept); },
+          std::move(answer));
+    };
+    Serve<Request>(std::move(route), handle, /*listeners=*/1);
+  }
+
+  using Opener = std::function<std::shared_ptr<Stream>(Stream::Setting)>;
+  void ServeStream(Route<StreamCall> route, Opener open);
+
+  // Takes calls from here on.
+  void Start(const Queues& queues);
 
   // Ends each stream once it has answered what it took. Left alone, one might never end.
   void CloseStreams();
 
-  // Once the server has shut down. That does not wait for a call whose client has gone.
+  // Once the server is shutting down: waits until every call that it took has been answered.
   void AwaitCalls() { calls_.Await(); }
 
  private:
   template <typename Call>
   struct Listener {
-    Await<Call> await;
+    Route<Call> route;
     std::function<void(std::shared_ptr<Call>)> take;
   };
+
+  template <typename Response, typename Work, typename Request>
+  static absl::StatusOr<absl::Cord> Run(const Work& work, Received<Request>& received) {
+    Response response;
+    const absl::Status status = work(received, response);
+    if (!status.ok()) return status;
+    return response.SerializeAsCord();
+  }
 
   template <typename Call>
   void Listen(const std::shared_ptr<const Listener<Call>>& listener,
               grpc::ServerCompletionQueue* queue);
   template <typename Call>
-  void Listen(Listener<Call> listener, const Queues& queues, int calls);
+  void Add(Listener<Call> listener, int copies);
 
-  using Handler = std::function<void(const Unary&, const grpc::ByteBuffer& request, Answer)>;
-  void ServeBytes(std::string_view method, const Queues& queues, Await<Unary> await,
-                  Handler handle);
+  using Handler = std::function<void(const UnaryCall&, const grpc::ByteBuffer& request, Answer)>;
+  void ServeBytes(Route<UnaryCall> route, int listeners, Handler handle);
+  void Defer(const UnaryCall& call, absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work,
+             Answer answer);
 
   Engine& engine_;
+  Access& access_;
+  const ResponderOptions options_;
+  RequestLog log_;
+  std::vector<std::function<void(grpc::ServerCompletionQueue*)>> starters_;
   CallsInFlight calls_;
+  std::atomic<int> slow_calls_ = 0;
   absl::Mutex mutex_;
   std::vector<std::weak_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;

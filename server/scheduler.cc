@@ -1,16 +1,14 @@
 #include "server/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace fuseline {
 namespace {
-
-constexpr std::string_view kQueueFull = "the queue is full";
 
 int64_t SizeOf(const Job& job) {
   const Signature& signature = *job.signature;
@@ -18,10 +16,6 @@ int64_t SizeOf(const Job& job) {
 }
 
 }  // namespace
-
-bool IsQueueFull(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) && absl::StrContains(status.message(), kQueueFull);
-}
 
 Scheduler::Key Scheduler::KeyOf(const Job& job) {
   Key key = {job.graph->id, job.signature->rows_independent, job.signature->inputs};
@@ -48,7 +42,7 @@ absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t
   // Without this, a flood would be copied in only to expire. Half the time is left for all else.
   if (flow.overloaded && !flow.queues.empty() &&
       now_() + 2 * flow.per_job * flow.load.jobs.load() > deadline) {
-    return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, " until past the deadline"));
+    return Overloaded("the queue is full until past the deadline");
   }
   // A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
   const auto fits = [&](const Load& load, int64_t sixteenths) {
@@ -58,8 +52,8 @@ absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t
   if (total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18))) {
     return absl::OkStatus();
   }
-  return absl::ResourceExhaustedError(absl::StrCat(kQueueFull, ": it holds ", depth(),
-                                                   " requests of ", total_.bytes.load(), " bytes"));
+  return Overloaded(absl::StrCat("the queue is full: it holds ", depth(), " requests of ",
+                                 total_.bytes.load(), " bytes"));
 }
 
 // From now until it is answered.
@@ -96,10 +90,46 @@ void Scheduler::Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepa
       prepare(job);
       mutex_.lock();
     }
-    if (flow.queues.empty()) flow.served = std::max(flow.served, served_[flow.priority]);
-    flow.queues[std::move(keys[i])].push_back(std::move(job));
+    refusal_.ok() ? QueueIn(flow, std::move(keys[i])).push_back(std::move(job))
+                  : refused.Add(std::move(job), refusal_);
   }
   WakeIdle();
+}
+
+std::deque<Job>& Scheduler::QueueIn(Flow& flow, Key key) {
+  if (flow.queues.empty()) flow.served = std::max(flow.served, served_[flow.priority]);
+  return flow.queues[std::move(key)];
+}
+
+// The consumer may be gone for good, so nothing is left to it until it asks again.
+void Scheduler::Return(Consumer& consumer, std::vector<Job> jobs) {
+  Abandoned refused(absl::InfinitePast());
+  mutex_.lock();
+  idle_.erase(&consumer);
+  absl::erase_if(trials_, [&](const auto& trial) { return trial.second == &consumer; });
+  for (Job& job : std::views::reverse(jobs)) {
+    if (refusal_.ok()) {
+      std::deque<Job>& queue = QueueIn(FlowOf(job), KeyOf(job));
+      queue.push_front(std::move(job));
+    } else {
+      refused.Add(std::move(job), refusal_);
+    }
+  }
+  WakeIdle();
+  consumer.Wake();
+}
+
+void Scheduler::Refuse(const absl::Status& refusal) {
+  Abandoned refused(absl::InfinitePast());
+  const absl::MutexLock lock(mutex_);
+  refusal_ = refusal;
+  if (refusal.ok()) return;
+  for (auto& [id, flow] : flows_) {
+    for (auto& [key, queue] : flow.queues) {
+      for (Job& job : queue) refused.Add(std::move(job), refusal);
+    }
+    flow.queues.clear();
+  }
 }
 
 void Scheduler::WakeIdle() {
@@ -176,7 +206,10 @@ Batch Scheduler::TakeFrom(Flow& flow, const Consumer& consumer, Abandoned& aband
   int64_t size = 0;
   for (; !queue.empty() && std::ssize(batch) < options_.max_batch_jobs; queue.pop_front()) {
     Job& job = queue.front();
-    if (!batch.empty() && static_cast<double>(size + SizeOf(job)) > most) break;
+    if (!batch.empty() &&
+        (static_cast<double>(size + SizeOf(job)) > most || job.suspect || batch[0].suspect)) {
+      break;
+    }
     // Under overload the oldest jobs would all end just too late, so they make way for others.
     const bool backlog = queue.size() > 1 &&
                          (std::cmp_greater(queue.size() + batch.size(), options_.max_batch_jobs) ||

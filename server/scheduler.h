@@ -37,9 +37,6 @@ struct SchedulerOptions {
   absl::Duration max_batch_time = absl::Milliseconds(5);  // As Pace applies it.
 };
 
-// Tells the RESOURCE_EXHAUSTED of a full queue, which is worth a retry, from a device's.
-bool IsQueueFull(const absl::Status& status);
-
 // There is no delay to tune and no thread. A device with room takes whatever is waiting, so an idle
 // one starts a lone request at once, and batches form from what arrives while devices are busy.
 //
@@ -55,7 +52,7 @@ class Scheduler final : public BatchSource {
       : options_(options), now_(std::move(now)) {}
 
   // Takes the jobs, and calls `prepare` on each large one once there is room for it, before any
-  // device can take it. One that there is no room for is answered at once with RESOURCE_EXHAUSTED.
+  // device can take it. One that there is no room for is answered at once as Overloaded.
   void Submit(absl::Span<Job> jobs, absl::FunctionRef<void(Job&)> prepare = [](Job&) {});
 
   // The verdict that Submit would give, for a job whose inputs are costly even to look at.
@@ -63,7 +60,11 @@ class Scheduler final : public BatchSource {
 
   // An abandoned job is answered, and never runs.
   std::optional<Batch> Take(Consumer& consumer) override;
+  void Return(Consumer& consumer, std::vector<Job> jobs) override;
   void Record(const Consumer& consumer, const Batch& batch, absl::Duration time) override;
+
+  // Answers with this every job that waits or comes, until it is called with OK.
+  void Refuse(const absl::Status& refusal);
 
   // Offers it every waiting job.
   void Sweep(Abandoned& abandoned);
@@ -101,6 +102,7 @@ class Scheduler final : public BatchSource {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginTrial(const Key& key, const Consumer& consumer, Job& job)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::deque<Job>& QueueIn(Flow& flow, Key key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Count(Job& job, Flow& flow);
   void WakeIdle() ABSL_UNLOCK_FUNCTION(mutex_);
 
@@ -108,6 +110,7 @@ class Scheduler final : public BatchSource {
   const std::function<absl::Time()> now_;
   Load total_;
   absl::Mutex mutex_;
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   absl::linked_hash_map<std::pair<size_t, Priority>, Flow> flows_ ABSL_GUARDED_BY(mutex_);
   // For each priority, what a flow that starts now counts as having had.
   absl::flat_hash_map<Priority, absl::Duration> served_ ABSL_GUARDED_BY(mutex_);

@@ -1,62 +1,46 @@
 #include "server/service.h"
 
-#include <memory>
 #include <utility>
 
+#include "fuseline/v1/service.grpc.pb.h"
 #include "server/execute_stream.h"
 
 namespace fuseline {
 
-void Service::Start(const Queues& queues) {
-  respond_.Serve<v1::ExecuteRequest>(
-      "Execute", queues,
-      [this](Responder::Unary& call, auto* queue, Sequel* then) {
-        RequestExecute(&call.context, &call.request, &call.responder, queue, queue, then);
-      },
-      [this](const Responder::Unary& call, const v1::ExecuteRequest& request,
-             const Payloads& payloads, Answer answer) {
-        Engine::Intake(engine_).Execute(request, payloads, call.patience(), std::move(answer));
-      });
-  respond_.Serve(
-      queues,
-      [this](Stream::Call& call, auto* queue, Sequel* then) {
-        RequestExecuteStream(&call.context, &call.responder, queue, queue, then);
-      },
-      [this](auto call) {
-        return std::make_shared<fuseline::ExecuteStream>(engine_, std::move(call));
-      });
-}
-
-Service::Reactor* Service::Validate(Context* context, const v1::ExecuteRequest* request,
-                                    v1::ValidateResponse* response) {
-  return respond_.Now("Validate", context, [&] { return engine_.Validate(*request, response); });
-}
-
-Service::Reactor* Service::Explain(Context* context, const v1::ExecuteRequest* request,
-                                   v1::ExplainResponse* response) {
-  return respond_.Now("Explain", context, [&] { return engine_.Explain(*request, response); });
-}
-
-Service::Reactor* Service::RegisterGraph(Context* context, const v1::RegisterGraphRequest* request,
-                                         v1::RegisterGraphResponse* response) {
-  return respond_.OffThread("RegisterGraph", context,
-                            [=, this] { return engine_.RegisterGraph(*request, response); });
-}
-
-Service::Reactor* Service::ListDevices(Context* context, const v1::ListDevicesRequest* /*request*/,
-                                       v1::ListDevicesResponse* response) {
-  return respond_.Now("ListDevices", context, [&] {
-    engine_.ListDevices(response);
-    return absl::OkStatus();
+std::unique_ptr<grpc::Service> MakeService(Engine& engine, Responder& respond) {
+  auto routes = std::make_unique<Routes<v1::Fuseline>>();
+  respond.Serve<v1::ExecuteRequest>(routes->Unary("Execute"), [&engine](auto& in, Answer answer) {
+    Engine::Intake(engine).Execute(in.request, in.payloads, in.call.patience(), std::move(answer));
   });
-}
-
-Service::Reactor* Service::ListModels(Context* context, const v1::ListModelsRequest* /*request*/,
-                                      v1::ListModelsResponse* response) {
-  return respond_.Now("ListModels", context, [&] {
-    engine_.ListModels(response);
-    return absl::OkStatus();
+  respond.ServeStream(routes->Streaming("ExecuteStream"), [](Stream::Setting setting) {
+    return std::make_shared<ExecuteStream>(std::move(setting));
   });
+  respond.ServeNow<v1::ExecuteRequest, v1::ValidateResponse>(
+      routes->Unary("Validate"),
+      [&engine](auto& in, auto& out) { return engine.Validate(in.request, in.payloads, &out); });
+  respond.ServeNow<v1::ExecuteRequest, v1::ExplainResponse>(
+      routes->Unary("Explain"),
+      [&engine](auto& in, auto& out) { return engine.Explain(in.request, in.payloads, &out); });
+  respond.ServeOffThread<v1::RegisterGraphRequest, v1::RegisterGraphResponse>(
+      routes->Unary("RegisterGraph"), [&engine](auto& in, auto& out) {
+        v1::Graph& graph = *in.request.mutable_graph();
+        for (auto* tensors : {graph.mutable_inputs(), graph.mutable_constants()}) {
+          for (v1::Tensor& tensor : *tensors) in.payloads.Restore(tensor.mutable_data());
+        }
+        in.payloads = {};
+        return engine.RegisterGraph(in.request, &out);
+      });
+  respond.ServeNow<v1::ListDevicesRequest, v1::ListDevicesResponse>(
+      routes->Unary("ListDevices"), [&engine](auto& /*in*/, auto& out) {
+        engine.ListDevices(&out);
+        return absl::OkStatus();
+      });
+  respond.ServeNow<v1::ListModelsRequest, v1::ListModelsResponse>(
+      routes->Unary("ListModels"), [&engine](auto& /*in*/, auto& out) {
+        engine.ListModels(&out);
+        return absl::OkStatus();
+      });
+  return routes;
 }
 
 }  // namespace fuseline

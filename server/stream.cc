@@ -3,6 +3,8 @@
 #include <functional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "proto/status_codec.h"
 #include "proto/wire.h"
 
@@ -12,6 +14,28 @@ namespace {
 constexpr size_t kMostUnsentBytes = 64 << 20;
 
 }  // namespace
+
+Stream::Stream(Setting setting, Rules rules)
+    : engine_(setting.engine),
+      access_(setting.access),
+      log_(setting.log),
+      call_(std::move(setting.call)),
+      rules_(rules),
+      method_(engine_.metrics().Of(rules.method)),
+      id_(RequestIdOf(call_->context)) {
+  call_->context.AddInitialMetadata(std::string(kRequestIdKey), id_);
+}
+
+void Stream::Record(uint64_t number, absl::Time arrived, const absl::Status& status) {
+  method_.Record(arrived, status);
+  if (!log_.Takes(status)) return;
+  log_.Write(absl::StrCat(id_, "/", number), rules_.method, call_->context, arrived, status);
+}
+
+void Stream::Refuse(const absl::Status& verdict) {
+  Record(0, absl::Now(), verdict);
+  Close(verdict);
+}
 
 void Stream::Start() {
   mutex_.lock();
@@ -27,6 +51,11 @@ void Stream::Close(absl::Status verdict) {
 void Stream::OnRead(bool ok) {
   if (!ok) {
     Close(absl::OkStatus());
+    return;
+  }
+  // A stream may outlast its token.
+  if (const absl::Status allowed = access_.Check(call_->context, Right::kCompute); !allowed.ok()) {
+    Refuse(allowed);
     return;
   }
   mutex_.lock();

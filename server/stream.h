@@ -6,23 +6,30 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <utility>
+#include <string>
+#include <string_view>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "absl/synchronization/mutex.h"
-#include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "server/access.h"
 #include "server/engine.h"
-#include "server/queues.h"
+#include "server/request_log.h"
+#include "server/route.h"
 
 namespace fuseline {
 
 // Each message that arrives is owed one Send, unless Owe says otherwise. Thread-safe.
 class Stream : public std::enable_shared_from_this<Stream> {
  public:
-  using Call = Exchange<grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>>;
+  struct Setting {
+    Engine& engine;
+    Access& access;
+    RequestLog& log;
+    std::shared_ptr<StreamCall> call;
+  };
 
   virtual ~Stream() = default;
 
@@ -31,24 +38,28 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // Takes no more requests, answers those that it has, and ends with the first failure given.
   void Close(absl::Status verdict);
+  // Likewise, and counts as a call that failed.
+  void Refuse(const absl::Status& verdict);
 
  protected:
   struct Rules {
+    std::string_view method;  // What its requests count as; a literal.
     // With this many answers unwritten it stops reading, and flow control slows the client down.
     int most_owed;
     // Answers that wait are joined into one message, up to this size.
     size_t joined_bytes = 0;
   };
 
-  Stream(Engine& engine, std::shared_ptr<Call> call, Rules rules)
-      : engine_(engine), call_(std::move(call)), rules_(rules) {}
+  Stream(Setting setting, Rules rules);
 
+  // Counts a request that ends now. Its id is the stream's, with this number.
+  void Record(uint64_t number, absl::Time arrived, const absl::Status& status);
   void Owe(int more);
   // An empty answer settles the debt and is not written.
   void Send(absl::Cord answer);
 
   Engine& engine() const { return engine_; }
-  const Call& call() const { return *call_; }
+  const StreamCall& call() const { return *call_; }
 
  private:
   // `number` counts from zero. The next message may be received meanwhile, on another thread.
@@ -60,8 +71,12 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void Advance() ABSL_UNLOCK_FUNCTION(mutex_);
 
   Engine& engine_;
-  const std::shared_ptr<Call> call_;
+  Access& access_;
+  RequestLog& log_;
+  const std::shared_ptr<StreamCall> call_;
   const Rules rules_;
+  Metrics::Method& method_;
+  const std::string id_;
   grpc::ByteBuffer incoming_;
 
   absl::Mutex mutex_;

@@ -19,4 +19,8 @@ target_link_libraries(fuseline-tests PRIVATE fuseline_server fuseline_test_suppo
                       GTest::gmock_main rapidcheck)
 # Tables take far longer to optimise than to run.
 target_compile_options(fuseline-tests PRIVATE -O0)
-add_dependencies(fuseline-tests fuseline-server)
+add_dependencies(fuseline-tests fuseline fuseline-faults fuseline-server)
+
+add_library(fuseline-faults MODULE support/fault_layer.cc)
+target_link_libraries(fuseline-faults PRIVATE fuseline_options)
+set_target_properties(fuseline-faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,5 +1,6 @@
 #include "worker/compiler.h"
 
+#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -9,7 +10,6 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <optional>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -48,26 +48,34 @@ bool Receive(int socket, std::string& text) {
   return Transfer(recv, socket, text.data(), size);
 }
 
-std::string CompileHere(const Device& device, const std::string& source,
-                        const std::string& options) {
-  const cl::Program program(device.context, source);
-  program.build(options.c_str());
-  // PoCL generates machine code only when asked for the binary. NVIDIA's binary is PTX, whose
-  // machine code the build has left in the driver's cache, where any process finds it.
-  const std::vector<unsigned char> binary = program.getInfo<CL_PROGRAM_BINARIES>().at(0);
-  return {binary.begin(), binary.end()};
+absl::StatusOr<std::string> CompileHere(const Device& device, const std::string& source,
+                                        const std::string& options) {
+  return Guarded([&]() -> absl::StatusOr<std::string> {
+    const cl::Program program(device.context, source);
+    if (clBuildProgram(program(), 0, nullptr, options.c_str(), nullptr, nullptr) != CL_SUCCESS) {
+      return absl::InternalError(program.getBuildInfo<CL_PROGRAM_BUILD_LOG>(device.handle));
+    }
+    // PoCL generates machine code only when asked for the binary. NVIDIA's binary is PTX, whose
+    // machine code the build has left in the driver's cache, where any process finds it.
+    const std::vector<unsigned char> binary = program.getInfo<CL_PROGRAM_BINARIES>().at(0);
+    return std::string(binary.begin(), binary.end());
+  });
 }
 
 }  // namespace
 
-// A process that runs ServeCompiles, with a socket for its standard input.
+// A process that runs ServeCompiles, with a socket for its standard input. It sends an empty text
+// once it has its device, and then for each source and options a binary, or an empty one and a log.
 class Compiler::Child {
  public:
-  // One that cannot start is like one that has died.
-  explicit Child(std::vector<std::string> command) {
+  explicit Child(const Device& device) {
     std::array<int, 2> ends = {};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
     socket_ = ends[0];
+    const timeval timeout = absl::ToTimeval(device.options.compile_timeout);
+    setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    std::vector<std::string> command = device.options.compiler;
+    command.push_back(std::to_string(device.info.index));
     std::vector<char*> words(command.size() + 1);
     std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
     posix_spawn_file_actions_t files;
@@ -88,10 +96,18 @@ class Compiler::Child {
     waitpid(id_, nullptr, 0);
   }
 
-  std::optional<std::string> Compile(const std::string& source, const std::string& options) const {
-    std::string binary;
-    if (Send(socket_, source) && Send(socket_, options) && Receive(socket_, binary)) return binary;
-    return std::nullopt;
+  bool AwaitStart() const {
+    std::string greeting;
+    return Receive(socket_, greeting);
+  }
+
+  absl::StatusOr<std::string> Compile(const std::string& source, const std::string& options) const {
+    std::string text;
+    if (Send(socket_, source) && Send(socket_, options) && Receive(socket_, text)) {
+      if (!text.empty()) return text;
+      if (Receive(socket_, text)) return absl::InternalError(text);
+    }
+    return absl::InternalError("the compiler died, or passed --compile-timeout");
   }
 
  private:
@@ -107,28 +123,52 @@ Compiler::~Compiler() {
   closing_ = true;
 }
 
-std::string Compiler::Compile(const std::string& source, const std::string& options) {
-  if (device_.compiler.empty()) return CompileHere(device_, source, options);
+bool Compiler::has_children() const {
+  return !device_.options.compiler.empty() && device_.options.compilers > 0;
+}
+
+// Null if none can start, as on a GPU that takes one process at a time. Dismiss must follow.
+std::unique_ptr<Compiler::Child> Compiler::Hire() {
   std::unique_ptr<Child> child;
   {
-    const auto has_room = [this] { return busy_ < device_.compilers; };
+    const auto has_room = [this] { return busy_ < device_.options.compilers; };
     const absl::MutexLock lock(mutex_, absl::Condition(&has_room));
     ++busy_;
     if (!idle_.empty()) {
       child = std::move(idle_.back());
       idle_.pop_back();
+      return child;
     }
   }
-  if (child == nullptr) child = std::make_unique<Child>(device_.compiler);
-  std::optional<std::string> binary = child->Compile(source, options);
-  {
-    const absl::MutexLock lock(mutex_);
-    --busy_;
-    if (binary) idle_.push_back(std::move(child));
+  child = std::make_unique<Child>(device_);
+  return child->AwaitStart() ? std::move(child) : nullptr;
+}
+
+void Compiler::Dismiss(std::unique_ptr<Child> child) {
+  const absl::MutexLock lock(mutex_);
+  --busy_;
+  if (child != nullptr) idle_.push_back(std::move(child));
+}
+
+absl::StatusOr<std::string> Compiler::Compile(const std::string& source,
+                                              const std::string& options) {
+  if (!has_children()) return CompileHere(device_, source, options);
+  // A child may have been killed while it was idle, or have run out of memory.
+  absl::Status failure;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    std::unique_ptr<Child> child = Hire();
+    if (child == nullptr) {
+      Dismiss(nullptr);
+      if (!failure.ok()) break;
+      LOG_EVERY_N_SEC(WARNING, 60) << "a compiler did not start, so the server compiles by itself";
+      return CompileHere(device_, source, options);
+    }
+    absl::StatusOr<std::string> binary = child->Compile(source, options);
+    Dismiss(binary.ok() ? std::move(child) : nullptr);
+    if (binary.ok()) return binary;
+    failure = binary.status();
   }
-  if (binary) return *std::move(binary);
-  LOG_EVERY_N_SEC(WARNING, 60) << "a compiler's process failed, so the server compiles by itself";
-  return CompileHere(device_, source, options);
+  return failure;
 }
 
 void Compiler::EndIdleChildren() {
@@ -142,15 +182,23 @@ void Compiler::EndIdleChildren() {
   }
 }
 
-absl::Status ServeCompiles(const DeviceOptions& options) {
-  ASSIGN_OR_RETURN(const std::vector<std::unique_ptr<Device>> devices, OpenDevices(options));
-  return Guarded([&device = *devices[0]] {
-    for (std::string source, flags;
-         Receive(STDIN_FILENO, source) && Receive(STDIN_FILENO, flags);) {
-      Send(STDIN_FILENO, CompileHere(device, source, flags));
-    }
-    return absl::OkStatus();
-  });
+absl::Status ServeCompiles(const std::string& device_index) {
+  // The parent has told the drivers where their caches are.
+  ASSIGN_OR_RETURN(const std::vector<std::unique_ptr<Device>> devices,
+                   OpenDevices({.devices = device_index, .kernel_cache = {}}));
+  Send(STDIN_FILENO, "");
+  // Even in a compile that hangs, it must not outlive its parent.
+  std::thread([] {
+    pollfd parent = {.fd = STDIN_FILENO, .events = POLLRDHUP};
+    TEMP_FAILURE_RETRY(poll(&parent, 1, -1));
+    _exit(0);
+  }).detach();
+  for (std::string source, flags; Receive(STDIN_FILENO, source) && Receive(STDIN_FILENO, flags);) {
+    const absl::StatusOr<std::string> binary = CompileHere(*devices[0], source, flags);
+    Send(STDIN_FILENO, binary.value_or(""));
+    if (!binary.ok()) Send(STDIN_FILENO, std::string(binary.status().message()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace fuseline

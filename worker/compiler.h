@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "worker/device_info.h"
 
 namespace fuseline {
 
@@ -23,13 +22,17 @@ class Compiler {
   explicit Compiler(const Device& device);
   ~Compiler();
 
-  // The program's binary. Where no child gives one, this process compiles. Blocks, and throws
-  // cl::Error; a cl::BuildError has the compiler's log.
-  std::string Compile(const std::string& source, const std::string& options);
+  // The program's binary, or else the compiler's log. Blocks. A compiler that crashes or hangs
+  // takes only a child with it; this process compiles only if no child can start.
+  absl::StatusOr<std::string> Compile(const std::string& source, const std::string& options);
+
+  bool has_children() const;
 
  private:
   class Child;
 
+  std::unique_ptr<Child> Hire();
+  void Dismiss(std::unique_ptr<Child> child);
   void EndIdleChildren();
 
   const Device& device_;
@@ -40,7 +43,7 @@ class Compiler {
   std::jthread thread_;  // Last, so that it ends before anything that it uses.
 };
 
-// What such a child runs: compiles for the one device chosen, until its parent hangs up.
-absl::Status ServeCompiles(const DeviceOptions& options);
+// What such a child runs: compiles for the device of this index, until its parent hangs up.
+absl::Status ServeCompiles(const std::string& device_index);
 
 }  // namespace fuseline

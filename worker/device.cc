@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <string_view>
 #include <utility>
 
@@ -13,30 +14,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "worker/drivers.h"
 
 namespace fuseline {
 namespace {
 
-// NOLINTBEGIN(concurrency-mt-unsafe): the environment is touched before any thread starts.
-void ConfigureDrivers(const std::filesystem::path& cache) {
-  // Drivers keep machine code in caches of their own, which should last as long as ours.
-  std::error_code error;
-  if (std::filesystem::create_directories(cache, error); !error) {
-    setenv("CUDA_CACHE_PATH", (cache / "nvidia").c_str(), /*replace=*/0);
-  }
-  if (access(cache.c_str(), W_OK) == 0) {  // PoCL writes there even to run what it has compiled.
-    setenv("POCL_CACHE_DIR", (cache / "pocl").c_str(), /*replace=*/0);
-  }
-  // Otherwise PoCL compiles each kernel again at its first launch, on the device's own threads.
-  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", /*replace=*/0);
-}
+constexpr std::string_view kOutOfMemory = "fuseline/out_of_memory";
 
 std::filesystem::path UserCache() {
-  if (const char* cache = std::getenv("XDG_CACHE_HOME")) return cache;
-  if (const char* home = std::getenv("HOME")) return std::filesystem::path(home) / ".cache";
+  if (const char* cache = secure_getenv("XDG_CACHE_HOME")) return cache;
+  if (const char* home = secure_getenv("HOME")) return std::filesystem::path(home) / ".cache";
   return ".cache";
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 bool IsCpu(const cl::Device& device) {
   return (device.getInfo<CL_DEVICE_TYPE>() & CL_DEVICE_TYPE_CPU) != 0;
@@ -124,26 +113,30 @@ absl::StatusOr<std::vector<DeviceInfo>> Select(const std::vector<DeviceInfo>& al
   return chosen;
 }
 
-std::vector<std::string> CompilerFor(const DeviceInfo& device, const DeviceOptions& options) {
-  if (options.compiler.empty() || options.compilers == 0) return {};
-  std::vector<std::string> command = options.compiler;
-  command.insert(command.end(),
-                 {"--devices", absl::StrCat(device.index), "--kernel-cache", options.kernel_cache});
-  return command;
+// A driver keeps some of a GPU's memory. A CPU's is shared with the queue and the models, and a
+// process that passes its container's limit is killed.
+int64_t UsableBytes(const DeviceInfo& device) {
+  if (device.is_gpu) return device.memory_bytes / 16 * 15;
+  int64_t limit = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/memory.max") >> limit)) limit = INT64_MAX;
+  return std::min<int64_t>(limit, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 2;
 }
 
 }  // namespace
 
 absl::Status ToStatus(const cl::Error& error) {
   const std::string message = absl::StrCat(error.what(), " failed with OpenCL error ", error.err());
-  switch (error.err()) {
-    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
-    case CL_INVALID_BUFFER_SIZE:
-    case CL_OUT_OF_HOST_MEMORY:
-      return absl::ResourceExhaustedError(absl::StrCat("the device is out of memory: ", message));
-    default:
-      return absl::InternalError(message);
+  if (error.err() != CL_MEM_OBJECT_ALLOCATION_FAILURE && error.err() != CL_INVALID_BUFFER_SIZE &&
+      error.err() != CL_OUT_OF_HOST_MEMORY) {
+    return absl::InternalError(message);
   }
+  absl::Status status = absl::ResourceExhaustedError("the device is out of memory: " + message);
+  status.SetPayload(kOutOfMemory, {});
+  return status;
+}
+
+bool IsOutOfMemory(const absl::Status& status) {
+  return status.GetPayload(kOutOfMemory).has_value();
 }
 
 std::filesystem::path DefaultKernelCache() { return UserCache() / "fuseline"; }
@@ -169,19 +162,26 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOpt
             absl::StrCat(info.name, " cannot run the ", NameOf(*options.main_loop), " loop"));
       }
       info.target.loop = options.main_loop.value_or(info.target.loop);
+      info.usable_bytes =
+          options.max_memory_bytes > 0 ? options.max_memory_bytes : UsableBytes(info);
       const cl::Device& handle = handles[info.index];
-      devices.push_back(std::make_unique<Device>(info, handle, cl::Context(handle),
-                                                 CompilerFor(info, options), options.compilers));
+      devices.push_back(std::make_unique<Device>(info, handle, cl::Context(handle), options));
     }
     return devices;
   });
 }
 
-DeviceBuffer::DeviceBuffer(Device& device, int64_t bytes)
-    : device_(device),
-      bytes_(bytes),
-      handle_(device.context, CL_MEM_READ_WRITE, std::max<int64_t>(bytes, 1)) {
-  device_.counters.allocated_bytes += bytes_;
+absl::Duration Device::Allowance(double work) const {
+  // About a tenth of what a CPU's core does in the slowest kernels.
+  constexpr double kWorkOfAUnitInASecond = 2e8;
+  return absl::Seconds(work / (kWorkOfAUnitInASecond * info.target.compute_units));
+}
+
+Allotment::Allotment(const Device& device, int64_t bytes)
+    : counters_(device.counters), bytes_(bytes) {
+  if ((counters_->allocated_bytes += bytes) <= device.info.usable_bytes || bytes == 0) return;
+  counters_->allocated_bytes -= bytes;
+  throw cl::Error(CL_MEM_OBJECT_ALLOCATION_FAILURE, "an allocation past --max-device-memory");
 }
 
 }  // namespace fuseline

@@ -2,14 +2,15 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/device_info.h"
 #include "worker/opencl.h"
+#include "worker/watchdog.h"
 
 namespace fuseline {
 
@@ -17,31 +18,48 @@ struct Device {
   DeviceInfo info;
   cl::Device handle;
   cl::Context context;
-  std::vector<std::string> compiler;  // DeviceOptions::compiler, with this device's flags.
-  int compilers = 0;                  // The most copies of it at once.
-  DeviceCounters counters;
+  DeviceOptions options;
+  std::shared_ptr<DeviceCounters> counters = std::make_shared<DeviceCounters>();
+  Watchdog watchdog;
 
   cl::CommandQueue NewQueue() const { return {context, handle}; }
+
+  // The longest that this much of a Demand's work could take.
+  absl::Duration Allowance(double work) const;
 };
 
 // Devices are numbered with GPUs first. Hopper's loop is granted here by the device's word alone.
 // Sets environment variables for the drivers, so call it before starting other threads.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOptions& options);
 
-// Device memory, counted while it lives. Throws cl::Error.
-class DeviceBuffer {
+// A share of a device's usable bytes, which may outlive the device. If there is none left, it
+// throws the cl::Error that a driver would.
+class Allotment {
  public:
-  DeviceBuffer(Device& device, int64_t bytes);
-  DeviceBuffer(const DeviceBuffer&) = delete;
-  DeviceBuffer& operator=(const DeviceBuffer&) = delete;
-  ~DeviceBuffer() { device_.counters.allocated_bytes -= bytes_; }
+  Allotment(const Device& device, int64_t bytes);
+  Allotment(const Allotment&) = delete;
+  Allotment& operator=(const Allotment&) = delete;
+  ~Allotment() { counters_->allocated_bytes -= bytes_; }
 
-  const cl::Buffer& handle() const { return handle_; }
   int64_t bytes() const { return bytes_; }
 
  private:
-  Device& device_;
+  std::shared_ptr<DeviceCounters> counters_;
   int64_t bytes_;
+};
+
+// Throws cl::Error.
+class DeviceBuffer {
+ public:
+  DeviceBuffer(const Device& device, int64_t bytes)
+      : allotment_(device, bytes),
+        handle_(device.context, CL_MEM_READ_WRITE, std::max<int64_t>(bytes, 1)) {}
+
+  const cl::Buffer& handle() const { return handle_; }
+  int64_t bytes() const { return allotment_.bytes(); }
+
+ private:
+  Allotment allotment_;
   cl::Buffer handle_;
 };
 

@@ -15,7 +15,12 @@
 namespace fuseline {
 namespace fs = std::filesystem;
 
-DiskCache::DiskCache(fs::path folder, uintmax_t max_bytes) : folder_(std::move(folder)) {
+DiskCache::DiskCache(fs::path folder, uintmax_t max_bytes)
+    : folder_(std::move(folder)), max_bytes_(max_bytes) {
+  Trim();
+}
+
+void DiskCache::Trim() const {
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   std::vector<std::pair<fs::file_time_type, fs::directory_entry>> files;
@@ -26,7 +31,7 @@ DiskCache::DiskCache(fs::path folder, uintmax_t max_bytes) : folder_(std::move(f
   uintmax_t bytes = 0;
   for (const auto& [time, file] : files) {
     bytes += file.file_size(ignored);
-    if (bytes > max_bytes) fs::remove(file, ignored);
+    if (bytes > max_bytes_) fs::remove(file, ignored);
   }
 }
 
@@ -44,11 +49,18 @@ std::optional<std::string> DiskCache::Read(std::string_view key) const {
   return std::move(content).str();
 }
 
-void DiskCache::Write(std::string_view key, std::string_view content) const {
+void DiskCache::Write(std::string_view key, std::string_view content) {
   const fs::path draft = folder_ / absl::StrCat(key, ".", std::random_device()());
-  std::ofstream(draft, std::ios::binary) << Sha256(content) << '\n' << content;
+  std::ofstream file(draft, std::ios::binary);
+  file << Sha256(content) << '\n' << content;
+  file.close();
   std::error_code ignored;
-  fs::rename(draft, folder_ / key, ignored);
+  if (file) fs::rename(draft, folder_ / key, ignored);
+  fs::remove(draft, ignored);
+  if ((written_bytes_ += content.size()) > max_bytes_ / 16) {
+    written_bytes_ = 0;
+    Trim();
+  }
 }
 
 }  // namespace fuseline

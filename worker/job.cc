@@ -4,6 +4,19 @@
 #include <utility>
 
 namespace fuseline {
+namespace {
+
+constexpr std::string_view kOverloaded = "fuseline/overloaded";
+
+}  // namespace
+
+absl::Status Overloaded(std::string_view message) {
+  absl::Status status = absl::ResourceExhaustedError(message);
+  status.SetPayload(kOverloaded, {});
+  return status;
+}
+
+bool IsOverloaded(const absl::Status& status) { return status.GetPayload(kOverloaded).has_value(); }
 
 absl::Status Patience::At(absl::Time now) const {
   if (deadline <= now) return absl::DeadlineExceededError("the deadline passed in the queue");

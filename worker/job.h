@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -47,12 +48,16 @@ struct Patience {
 
 // One validated request.
 struct Job {
+  static constexpr int kMostShortages = 16;
+
   std::shared_ptr<const Graph> graph;
   std::shared_ptr<const Signature> signature;
   Elements inputs;
   size_t owner = 0;  // A hash of its model or graph. Owners get equal shares of the devices' time.
   Priority priority = Priority::kNormal;
   Patience patience;
+  bool suspect = false;  // It was on a device that failed, and now runs alone.
+  int shortages = 0;     // How often a device had no memory for it alone.
   // Called exactly once, on any thread.
   absl::AnyInvocable<void(const absl::StatusOr<Outcome>&)> done;
 };
@@ -60,6 +65,11 @@ struct Job {
 // Jobs of one graph. If their rows are independent they differ at most in the number of rows, and
 // are merged along axis 0. Otherwise their inputs have the same types, and they are stacked.
 using Batch = std::vector<Job>;
+
+// The RESOURCE_EXHAUSTED of a server that is busy, which is worth a retry, unlike that of a request
+// that does not fit a device.
+absl::Status Overloaded(std::string_view message);
+bool IsOverloaded(const absl::Status& status);
 
 // Jobs that will not run, mostly because nobody waits for them any more. They are answered when
 // this is destroyed, so declare it before taking a lock.
@@ -102,6 +112,9 @@ class BatchSource {
 
   // After giving nothing, it wakes the consumer once there may be something.
   virtual std::optional<Batch> Take(Consumer& consumer) = 0;
+
+  // Takes back jobs of any graphs that the consumer will not run after all, for whichever is next.
+  virtual void Return(Consumer& consumer, std::vector<Job> jobs) = 0;
 
   // Tells how much of the device's time a batch took.
   virtual void Record(const Consumer& consumer, const Batch& batch, absl::Duration time) = 0;

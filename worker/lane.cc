@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 
 namespace fuseline {
@@ -48,7 +49,7 @@ void Lane::RunInPlace() {
   };
   for (size_t i = 0; i < plan.inputs.size(); ++i) CopyInput(i, place(plan.inputs[i]));
   for (const Region& output : plan.outputs) outputs_.push_back(place(output));
-  plan_->Enqueue(queue_, block_->buffer(), stack());
+  plan_->Enqueue(queue_, block_->buffer(), stack(), &launches_);
 }
 
 // Those that every job has as one large piece, which the device can fetch from where it lies.
@@ -115,7 +116,8 @@ void Lane::RunWithTransfers() {
   const Plan& plan = plan_->plan();
   if (const int64_t bytes = plan.arena_bytes * stack(); !arena_ || arena_->bytes() < bytes) {
     arena_.reset();
-    arena_ = std::make_unique<DeviceBuffer>(device_, Roomy(bytes));
+    arena_ =
+        std::make_unique<DeviceBuffer>(device_, batch_[0].shortages > 0 ? bytes : Roomy(bytes));
   }
   const std::vector<bool> staged = FindStagedInputs();
   int64_t bytes = 0;
@@ -130,25 +132,30 @@ void Lane::RunWithTransfers() {
   Download(free);
 }
 
-void Lane::Start(Batch batch, std::shared_ptr<LoadedPlan> plan) {
-  batch_ = std::move(batch);
-  plan_ = std::move(plan);
-  started_ = absl::Now();
-  outputs_.clear();
-  const absl::Status status = Guarded([&] {
-    device_.info.is_gpu ? RunWithTransfers() : RunInPlace();
-    queue_.flush();
+absl::Status Lane::Attempt(absl::FunctionRef<void()> calls) {
+  absl::Status status = Guarded([&] {
+    calls();
     return absl::OkStatus();
   });
-  if (!status.ok()) Fail(status);
+  if (!status.ok()) {
+    clFinish(queue_());  // What was queued must not touch the buffers later.
+    arena_.reset();      // A driver may hand out a buffer that it then cannot back.
+  }
+  return status;
 }
 
-void Lane::Fail(const absl::Status& status) {
-  clFinish(queue_());  // What was queued must not touch the buffers later.
-  arena_.reset();      // A driver may hand out a buffer that it then cannot back.
-  block_.reset();
-  plan_.reset();
-  FailBatch(std::exchange(batch_, {}), status);
+absl::Status Lane::Start(Batch batch, std::shared_ptr<LoadedPlan> plan) {
+  {
+    const absl::MutexLock lock(mutex_);
+    batch_ = std::move(batch);
+  }
+  plan_ = std::move(plan);
+  errand_.emplace(device_.watchdog, plan_->allowance() * stack());
+  started_ = absl::Now();
+  return Attempt([&] {
+    device_.info.is_gpu ? RunWithTransfers() : RunInPlace();
+    queue_.flush();
+  });
 }
 
 bool Lane::IsDone() const {
@@ -157,15 +164,12 @@ bool Lane::IsDone() const {
   return state <= CL_COMPLETE;
 }
 
-Lane::Finished Lane::Finish() {
-  const absl::Status status = Guarded([&] {
+absl::StatusOr<std::vector<Outcome>> Lane::Finish() {
+  RETURN_IF_ERROR(Attempt([&] {
     device_.info.is_gpu ? done_.wait() : queue_.finish();
-    return absl::OkStatus();
-  });
-  if (!status.ok()) {
-    Fail(status);
-    return {};
-  }
+    // A queue finishes quietly after a kernel that failed, whose outputs are another call's bytes.
+    for (const cl::Event& launch : launches_) launch.wait();
+  }));
   std::vector<Outcome> outcomes(batch_.size(),
                                 {.device = device_.info.index,
                                  .batch_size = static_cast<int>(batch_.size()),
@@ -185,9 +189,37 @@ Lane::Finished Lane::Finish() {
       outputs_[i].first += merged() ? bytes : outputs_[i].pitch;
     }
   }
+  return outcomes;
+}
+
+Batch Lane::Release() {
+  outputs_.clear();
+  launches_.clear();
   block_.reset();
   plan_.reset();
-  return {std::exchange(batch_, {}), std::move(outcomes)};
+  errand_.reset();
+  const absl::MutexLock lock(mutex_);
+  Batch batch = std::exchange(batch_, {});
+  if (batch[0].done == nullptr) batch.clear();
+  return batch;
+}
+
+// The lane keeps its share of the inputs, which the device may yet read.
+Batch Lane::Reclaim() {
+  Batch jobs;
+  const absl::MutexLock lock(mutex_);
+  for (Job& job : batch_) {
+    if (job.done == nullptr) break;
+    jobs.push_back({job.graph, job.signature, job.inputs, job.owner, job.priority, job.patience,
+                    job.suspect, job.shortages, std::exchange(job.done, nullptr)});
+  }
+  return jobs;
+}
+
+void Lane::Trim() {
+  std::unique_ptr<DeviceBuffer> idle;  // Freed without the lock.
+  const absl::MutexLock lock(mutex_);
+  if (batch_.empty()) idle.swap(arena_);
 }
 
 }  // namespace fuseline

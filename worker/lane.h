@@ -4,9 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "worker/device.h"
 #include "worker/job.h"
@@ -22,27 +25,32 @@ PlanKey PlanKeyOf(const Batch& batch);
 void FailBatch(Batch batch, const absl::Status& status);
 
 // On a GPU each lane has its own queue and arena, so that one lane's transfers overlap another's
-// kernels. On a CPU a block of staging is the arena, and nothing is transferred. Not thread-safe.
+// kernels. On a CPU a block of staging is the arena, and nothing is transferred.
+//
+// One thread calls Start, then Finish if that succeeded, and then Release.
 class Lane {
  public:
-  struct Finished {
-    Batch batch;
-    std::vector<Outcome> outcomes;  // For each job.
-  };
-
   Lane(Device& device, Staging& staging)
       : device_(device), staging_(staging), queue_(device.NewQueue()) {}
+  ~Lane() { clFinish(queue_()); }
 
   bool busy() const { return !batch_.empty(); }
 
-  // Does not wait for the device. On failure the jobs are answered, and the lane stays free.
-  void Start(Batch batch, std::shared_ptr<LoadedPlan> plan);
+  // Does not wait for the device.
+  absl::Status Start(Batch batch, std::shared_ptr<LoadedPlan> plan);
 
   // Whether Finish would return at once. Only on a GPU.
   bool IsDone() const;
 
-  // Waits for the batch. If that failed, it answers the jobs and returns none.
-  Finished Finish();
+  // Waits for the batch, and gives an outcome for each job.
+  absl::StatusOr<std::vector<Outcome>> Finish();
+
+  // Frees the lane. The batch is empty if it has been reclaimed.
+  Batch Release();
+
+  // Any thread may call these two. Reclaim takes the jobs from a device that may never finish them.
+  Batch Reclaim();
+  void Trim();
 
  private:
   // Where a tensor lies in the block: for the first request of a stack, and how far on for the
@@ -61,18 +69,23 @@ class Lane {
   std::vector<bool> FindStagedInputs() const;
   char* Upload(const std::vector<bool>& staged, char* free);
   void Download(char* free);
-  void Fail(const absl::Status& status);
+  absl::Status Attempt(absl::FunctionRef<void()> calls);
 
   Device& device_;
   Staging& staging_;
   cl::CommandQueue queue_;
-  std::unique_ptr<DeviceBuffer> arena_;  // It only grows.
 
+  // Held to change the batch. The lane's own thread has the arena while it is busy.
+  absl::Mutex mutex_;
   Batch batch_;
+  std::unique_ptr<DeviceBuffer> arena_;
+
+  std::optional<Watchdog::Errand> errand_;
   std::shared_ptr<LoadedPlan> plan_;
   Staging::Loan block_;
   std::vector<Place> outputs_;
-  cl::Event done_;
+  std::vector<cl::Event> launches_;  // On a CPU.
+  cl::Event done_;                   // On a GPU.
   absl::Time started_;
 };
 

@@ -21,6 +21,22 @@ void EnqueueLaunch(const cl::CommandQueue& queue, cl::Kernel& kernel, const Laun
                              cl::NDRange(launch.group_size, 1, 1), nullptr, event);
 }
 
+// Before anything is compiled, allocated or evicted for it.
+absl::Status CheckFits(const Plan& plan, const DeviceInfo& device) {
+  int64_t bytes = plan.arena_bytes;
+  std::vector<bool> counted(plan.residents.size());
+  for (const Launch& launch : plan.launches) {
+    for (const int i : launch.residents) {
+      if (!counted[i]) bytes += plan.residents[i].bytes;
+      counted[i] = true;
+    }
+  }
+  if (bytes <= device.usable_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("it needs ", bytes, " bytes of the device's memory, but the limit is ",
+                   device.usable_bytes, " (--max-device-memory)"));
+}
+
 }  // namespace
 
 void LoadedPlan::Enqueue(const cl::CommandQueue& queue, const cl::Buffer& arena, int stack,
@@ -42,8 +58,9 @@ struct SharedResident {
 class PlanLoader::Loading {
  public:
   // Asks for every program at once, so that they build side by side.
-  Loading(PlanLoader& loader, const Graph& graph, const Plan& plan, IfCold if_cold)
-      : loader_(loader), graph_(graph), plan_(plan), if_cold_(if_cold) {
+  Loading(PlanLoader& loader, const Graph& graph, const Plan& plan, absl::Duration allowance,
+          IfCold if_cold)
+      : loader_(loader), graph_(graph), plan_(plan), allowance_(allowance), if_cold_(if_cold) {
     for (const Resident& resident : plan.residents) slots_.push_back({KeyOf(resident)});
     for (const Launch& launch : plan.launches) ProgramOf(launch);
   }
@@ -69,7 +86,7 @@ class PlanLoader::Loading {
   absl::StatusOr<cl::Kernel> Bind(const Launch& launch) {
     const auto& built = ProgramOf(launch).built;
     if (if_cold_ == IfCold::kFail &&
-        built.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+        (!built.valid() || built.wait_for(std::chrono::seconds(0)) != std::future_status::ready)) {
       return absl::UnavailableError("a program is not compiled yet");
     }
     ASSIGN_OR_RETURN(const cl::Program program, built.get());
@@ -108,7 +125,7 @@ class PlanLoader::Loading {
   // Many launches have one source, and comparing it costs less than its digest.
   const Program& ProgramOf(const Launch& launch) {
     const auto [program, added] = programs_.try_emplace({launch.source, launch.options});
-    if (added) program->second = loader_.programs_.Request(launch.source, launch.options);
+    if (added) program->second = loader_.programs_.Request(launch.source, launch.options, if_cold_);
     return program->second;
   }
 
@@ -150,17 +167,20 @@ class PlanLoader::Loading {
     }
     const absl::MutexLock lock(shared.filling);
     if (shared.filled) return absl::OkStatus();
+    const Watchdog::Errand errand(loader_.device_.watchdog, allowance_);
+    shared.buffer.reset();  // Of an attempt that failed.
     shared.buffer = std::make_unique<const DeviceBuffer>(loader_.device_, resident.bytes);
     const cl::Buffer& buffer = shared.buffer->handle();
-    cl::Event done;
+    std::vector<cl::Event> events;
     for (auto& [launch, kernel] : kernels) {
-      EnqueueLaunch(loader_.queue_, kernel, *launch, buffer, 1, &done);
+      EnqueueLaunch(loader_.queue_, kernel, *launch, buffer, 1, &events.emplace_back());
     }
     if (std::holds_alternative<ValueId>(resident.content) && resident.bytes > 0) {
       loader_.queue_.enqueueWriteBuffer(buffer, CL_FALSE, 0, resident.bytes,
-                                        ConstantOf(resident).tensor->data.data(), nullptr, &done);
+                                        ConstantOf(resident).tensor->data.data(), nullptr,
+                                        &events.emplace_back());
     }
-    if (done() != nullptr) done.wait();
+    for (const cl::Event& event : events) event.wait();
     shared.filled = true;
     return absl::OkStatus();
   }
@@ -168,20 +188,23 @@ class PlanLoader::Loading {
   PlanLoader& loader_;
   const Graph& graph_;
   const Plan& plan_;
+  absl::Duration allowance_;
   IfCold if_cold_;
   absl::flat_hash_map<std::pair<std::string_view, std::string_view>, Program> programs_;
   std::vector<Slot> slots_;  // For each resident.
 };
 
 absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph, Plan plan,
-                                                             IfCold if_cold) {
+                                                             double work, IfCold if_cold) {
+  RETURN_IF_ERROR(CheckFits(plan, device_.info));
   {
     const absl::MutexLock lock(mutex_);
     absl::erase_if(residents_, [](const auto& entry) { return entry.second.expired(); });
   }
   auto loaded = std::make_shared<LoadedPlan>();
+  loaded->allowance_ = device_.Allowance(work);
   RETURN_IF_ERROR(Guarded([&]() -> absl::Status {
-    Loading loading(*this, graph, plan, if_cold);
+    Loading loading(*this, graph, plan, loaded->allowance_, if_cold);
     RETURN_IF_ERROR(loading.FillResidents());
     loaded->residents_ = loading.Residents();
     for (const Launch& launch : plan.launches) {

@@ -16,9 +16,6 @@
 
 namespace fuseline {
 
-// What to do about a program that is not built yet.
-enum class IfCold : uint8_t { kCompile, kFail };  // The failure is UNAVAILABLE.
-
 // A resident's buffer, which the first plan to need it fills.
 struct SharedResident;
 
@@ -26,6 +23,7 @@ class LoadedPlan {
  public:
   // Without the launches' sources.
   const Plan& plan() const { return plan_; }
+  absl::Duration allowance() const { return allowance_; }  // For one request, as Device gives it.
 
   // Queues every launch for `stack` requests that lie end to end in `arena`. One thread at a time
   // may call it. Adds each launch's event to `events`, if given. Throws cl::Error.
@@ -36,6 +34,7 @@ class LoadedPlan {
   friend class PlanLoader;
 
   Plan plan_;
+  absl::Duration allowance_;
   std::vector<std::shared_ptr<SharedResident>> residents_;
   std::vector<cl::Kernel> kernels_;  // For each launch, with all arguments but the arena set.
 };
@@ -44,11 +43,11 @@ class LoadedPlan {
 // Plans that load at the same time fill each only once.
 class PlanLoader {
  public:
-  PlanLoader(Device& device, const std::filesystem::path& kernel_cache)
-      : device_(device), programs_(device, kernel_cache), queue_(device.NewQueue()) {}
+  explicit PlanLoader(Device& device)
+      : device_(device), programs_(device), queue_(device.NewQueue()) {}
 
-  // Blocks while kernels compile and constants upload.
-  absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan,
+  // Blocks while kernels compile and constants upload. `work` is that of the graph's Demand.
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan, double work = 0,
                                                    IfCold if_cold = IfCold::kCompile);
 
  private:

@@ -31,6 +31,9 @@ namespace fuseline {
 
 absl::Status ToStatus(const cl::Error& error);
 
+// Tells the RESOURCE_EXHAUSTED that freeing memory may cure from any other.
+bool IsOutOfMemory(const absl::Status& status);
+
 // Runs a function that returns a Status or a StatusOr, and returns a driver's error as one too.
 template <typename Function>
 auto Guarded(Function function) -> decltype(function()) {

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/linked_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "graph/lru_cache.h"
@@ -18,11 +19,11 @@ namespace fuseline {
 
 using PlanKey = std::pair<std::string, std::vector<TensorType>>;  // A graph's id, and its inputs.
 
-// Thread-safe. A graph's constants stay on the device for as long as the graph exists.
+// Thread-safe. A graph's constants stay on the device for as long as the graph exists, or until
+// their memory is needed.
 class PlanCache {
  public:
-  PlanCache(Device& device, const std::filesystem::path& kernel_cache)
-      : device_(device), loader_(device, kernel_cache) {}
+  explicit PlanCache(Device& device) : device_(device), loader_(device) {}
 
   // Null if absent. Never waits for a Load.
   std::shared_ptr<LoadedPlan> Find(const PlanKey& key);
@@ -34,18 +35,26 @@ class PlanCache {
 
   void DropPlansOfDeadGraphs();
 
+  // Drops the plans and constants of the less recently used half of the graphs that have
+  // constants, but for one. False if there are none.
+  bool Evict(const std::string& spared_graph);
+
  private:
   // Keeps a graph's constants resident when other traffic has pushed its plans out.
   struct Pin {
     std::weak_ptr<const Graph> graph;
     std::shared_ptr<LoadedPlan> plan;
   };
+  using Dropped = std::vector<std::shared_ptr<LoadedPlan>>;
+
+  void Drop(const absl::flat_hash_set<std::string>& graphs, Dropped& dropped)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Device& device_;
   PlanLoader loader_;
   absl::Mutex mutex_;
   LruCache<PlanKey, std::shared_ptr<LoadedPlan>> plans_ ABSL_GUARDED_BY(mutex_){2048};
-  absl::flat_hash_map<std::string, Pin> pins_ ABSL_GUARDED_BY(mutex_);
+  absl::linked_hash_map<std::string, Pin> pins_ ABSL_GUARDED_BY(mutex_);  // Last used last.
 };
 
 }  // namespace fuseline

@@ -27,22 +27,24 @@ cl::Program LoadBinary(const Device& device, const std::string& binary,
 
 }  // namespace
 
-ProgramCache::ProgramCache(Device& device, const std::filesystem::path& folder)
+ProgramCache::ProgramCache(Device& device)
     : device_(device),
       options_(BuildOptions(device.handle)),
-      disk_(folder / "programs"),
+      disk_(device.options.kernel_cache / "programs"),
       compiler_(device),
-      builders_(std::max(device.compilers, 1)) {}
+      builders_(std::max(device.options.compilers, 1)) {}
 
-Program ProgramCache::Request(const std::string& source, std::string_view own_options) {
+Program ProgramCache::Request(const std::string& source, std::string_view own_options,
+                              IfCold if_cold) {
   const std::string options = absl::StrCat(options_, " ", own_options);
   const std::string digest =
       Sha256(absl::StrCat(device_.info.name, device_.info.driver, options, source));
   const absl::MutexLock lock(mutex_);
   if (const Program* known = programs_.Find(digest)) {
-    ++device_.counters.program_hits;
+    ++device_.counters->program_hits;
     return *known;
   }
+  if (if_cold == IfCold::kFail) return {digest};
   const auto build = [=, this] {
     absl::StatusOr<cl::Program> built = Guarded([&] { return Build(digest, source, options); });
     if (!built.ok()) Forget(digest);
@@ -63,24 +65,23 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& digest,
                                                 const std::string& source,
                                                 const std::string& options) {
   // Within one process, drivers take turns anyway, and Oclgrind crashes unless it is made to.
-  const absl::MutexLockMaybe lock(device_.compiler.empty() ? &building_ : nullptr);
+  const absl::MutexLockMaybe lock(compiler_.has_children() ? nullptr : &building_);
   if (const std::optional<std::string> binary = disk_.Read(digest)) {
     absl::StatusOr<cl::Program> program = Guarded(
         [&]() -> absl::StatusOr<cl::Program> { return LoadBinary(device_, *binary, options); });
     if (program.ok()) {
-      ++device_.counters.disk_hits;
+      ++device_.counters->disk_hits;
       return program;
     }
   }
-  ++device_.counters.compiles;
-  try {
-    const std::string binary = compiler_.Compile(source, options);
-    disk_.Write(digest, binary);
-    return LoadBinary(device_, binary, options);
-  } catch (const cl::BuildError& error) {
-    for (const auto& [device, log] : error.getBuildLog()) LOG(ERROR) << "compiler: " << log;
+  ++device_.counters->compiles;
+  const absl::StatusOr<std::string> binary = compiler_.Compile(source, options);
+  if (!binary.ok()) {
+    LOG(ERROR) << "a kernel did not compile: " << binary.status().message();
     return absl::InternalError("a kernel did not compile; the server's log has the reason");
   }
+  disk_.Write(digest, *binary);
+  return LoadBinary(device_, *binary, options);
 }
 
 }  // namespace fuseline

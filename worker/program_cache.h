@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include <filesystem>
+#include <cstdint>
 #include <future>
 #include <string>
 
@@ -17,20 +17,24 @@
 
 namespace fuseline {
 
+// What to do about a program that is not built yet.
+enum class IfCold : uint8_t { kCompile, kFail };  // The failure is UNAVAILABLE.
+
 // A program that may not be built yet.
 struct Program {
   std::string digest;  // Of all that decides its code.
   // The first thread to wait for it builds it, so a caller never queues behind other programs.
+  // Not valid if it is cold, and was not to be compiled.
   std::shared_future<absl::StatusOr<cl::Program>> built;
 };
 
 // Thread-safe.
 class ProgramCache {
  public:
-  ProgramCache(Device& device, const std::filesystem::path& folder);
+  explicit ProgramCache(Device& device);
 
   // Never blocks: a new program starts to build in the background, once for all who ask for it.
-  Program Request(const std::string& source, std::string_view own_options);
+  Program Request(const std::string& source, std::string_view own_options, IfCold if_cold);
 
  private:
   absl::StatusOr<cl::Program> Build(const std::string& digest, const std::string& source,

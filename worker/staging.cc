@@ -21,13 +21,18 @@ int64_t BlockSize(int64_t bytes) {
 
 }  // namespace
 
-Staging::Block::Block(cl::CommandQueue queue, int64_t bytes)
+Staging::Block::Block(const Device& device, cl::CommandQueue queue, int64_t bytes)
     : queue_(std::move(queue)),
       bytes_(bytes),
+      allotment_(device, device.info.is_gpu ? 0 : bytes),
+      counters_(device.counters),
       buffer_(queue_.getInfo<CL_QUEUE_CONTEXT>(), CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes),
-      data_(queue_.enqueueMapBuffer(buffer_, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes)) {}
+      data_(queue_.enqueueMapBuffer(buffer_, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes)) {
+  counters_->staging_bytes += bytes_;
+}
 
 Staging::Block::~Block() {
+  counters_->staging_bytes -= bytes_;
   clEnqueueUnmapMemObject(queue_(), buffer_(), data_, 0, nullptr, nullptr);
   clFlush(queue_());
 }
@@ -45,8 +50,7 @@ Staging::Loan Staging::Borrow(int64_t bytes) {
   std::unique_ptr<Block> block = Reuse(bytes);
   if (block == nullptr) {
     Shrink(kMostIdleBytes);
-    block = std::make_unique<Block>(queue_, bytes);
-    device_.counters.staging_bytes += bytes;
+    block = std::make_unique<Block>(device_, queue_, bytes);
     const absl::MutexLock lock(mutex_);
     starts_.insert(block->data());
   }
@@ -72,7 +76,6 @@ void Staging::Shrink(int64_t idle_bytes) {
       ++each;
       continue;
     }
-    device_.counters.staging_bytes -= each->first;
     starts_.erase(each->second->data());
     spare.push_back(std::move(idle_.extract(each++).mapped()));
   }

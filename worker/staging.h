@@ -21,7 +21,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
  public:
   class Block {
    public:
-    Block(cl::CommandQueue queue, int64_t bytes);
+    Block(const Device& device, cl::CommandQueue queue, int64_t bytes);
     Block(const Block&) = delete;
     Block& operator=(const Block&) = delete;
     ~Block();
@@ -33,6 +33,8 @@ class Staging : public std::enable_shared_from_this<Staging> {
    private:
     cl::CommandQueue queue_;
     int64_t bytes_;
+    Allotment allotment_;
+    std::shared_ptr<DeviceCounters> counters_;
     cl::Buffer buffer_;
     void* data_;
   };

@@ -124,7 +124,7 @@ def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
         return
     startup.install(model, rig.models)
     (rig.models / model.name).rename(rig.models / "resnet50.onnx")
-    busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128")
+    busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128,256")
     with rig.server("--shared-memory") as ours:
         at, limit = ours.address, in_process_rate(rig, model)
         image = ("relu", "f16:1x3x224x224")

@@ -20,9 +20,10 @@ class FuselineDriver final : public Driver {
   FuselineDriver(const std::string& server, const ClientOptions& options,
                  v1::ExecuteRequest request)
       : request_(std::move(request)),
-        patient_client_(
-            server,
-            {.timeout = SetUpTimeout(options.timeout), .connections = 1, .stream = options.stream}),
+        patient_client_(server, {.timeout = SetUpTimeout(options.timeout),
+                                 .connections = 1,
+                                 .stream = options.stream,
+                                 .credentials = options.credentials}),
         client_(server, options) {}
 
   absl::StatusOr<std::vector<RawTensor>> Probe() override {

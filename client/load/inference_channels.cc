@@ -5,13 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "client/unary.h"
 #include "graph/limits.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "proto/status_codec.h"
-#include "proto/transport.h"
 
 namespace fuseline {
 namespace {
@@ -42,12 +38,10 @@ absl::Status ParseReply(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& 
   return absl::InternalError(absl::StrCat("the reply is not a valid ", message.GetTypeName()));
 }
 
-InferenceChannels::InferenceChannels(std::string server, int connections)
-    : server_(std::move(server)), infer_path_(Path("ModelInfer")), channels_(connections) {
-  for (std::shared_ptr<grpc::Channel>& channel : channels_) {
-    channel =
-        grpc::CreateCustomChannel(server_, grpc::InsecureChannelCredentials(), ClientArguments());
-    channel->GetState(/*try_to_connect=*/true);
+InferenceChannels::InferenceChannels(std::string server, const ClientOptions& options)
+    : server_(std::move(server)), infer_path_(Path("ModelInfer")) {
+  for (int i = 0; i < options.connections; ++i) {
+    channels_.emplace_back(server_, options.credentials).grpc()->GetState(/*try_to_connect=*/true);
   }
 }
 
@@ -59,10 +53,10 @@ void InferenceChannels::Infer(const grpc::ByteBuffer& request, absl::Duration ti
 void InferenceChannels::Start(const std::string& path, const grpc::ByteBuffer& request,
                               absl::Duration timeout, Callback done) {
   const auto& channel = channels_[turn_.fetch_add(1, std::memory_order_relaxed) % channels_.size()];
-  StartUnary(channel, path, request, absl::Now() + timeout,
-             [done = std::move(done)](const grpc::Status& status, auto& reply) mutable {
-               done(FromGrpcStatus(status), reply);
-             });
+  channel.StartUnary(path, request, absl::Now() + timeout,
+                     [done = std::move(done)](const grpc::Status& status, auto& reply) mutable {
+                       done(FromGrpcStatus(status), reply);
+                     });
 }
 
 absl::Status InferenceChannels::Await(std::string_view method,

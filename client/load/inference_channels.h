@@ -12,8 +12,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/channel.h"
+#include "client/client.h"
 #include "google/protobuf/message_lite.h"
-#include "grpcpp/channel.h"
 #include "grpcpp/support/byte_buffer.h"
 
 namespace fuseline {
@@ -28,7 +29,7 @@ class InferenceChannels {
  public:
   using Callback = absl::AnyInvocable<void(absl::Status, grpc::ByteBuffer& reply)>;
 
-  InferenceChannels(std::string server, int connections);
+  InferenceChannels(std::string server, const ClientOptions& options);
 
   // Starts a ModelInfer on the next connection. `request` must outlive the call.
   void Infer(const grpc::ByteBuffer& request, absl::Duration timeout, Callback done);
@@ -51,7 +52,7 @@ class InferenceChannels {
 
   const std::string server_;
   const std::string infer_path_;
-  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  std::vector<Channel> channels_;
   std::atomic<size_t> turn_ = 0;
 };
 

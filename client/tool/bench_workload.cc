@@ -32,7 +32,9 @@ absl::StatusOr<Workload> DescribeInputs(const v1::ExecuteRequest& request) {
 absl::StatusOr<Workload> ForFuseline(const std::string& server, const ClientOptions& options,
                                      const RequestArguments& request,
                                      const BenchArguments& arguments) {
-  Client client(server, {.timeout = SetUpTimeout(options.timeout), .connections = 1});
+  Client client(server, {.timeout = SetUpTimeout(options.timeout),
+                         .connections = 1,
+                         .credentials = options.credentials});
   ASSIGN_OR_RETURN(Request built, BuildRequest(client, request, Descriptions::kFillRandomly));
   built.message.set_priority(arguments.priority);
   ASSIGN_OR_RETURN(Workload workload, DescribeInputs(built.message));
@@ -43,7 +45,7 @@ absl::StatusOr<Workload> ForFuseline(const std::string& server, const ClientOpti
 absl::StatusOr<Workload> ForOpenInference(const std::string& server, const ClientOptions& options,
                                           const RequestArguments& request,
                                           const BenchArguments& arguments) {
-  auto channels = std::make_unique<InferenceChannels>(server, options.connections);
+  auto channels = std::make_unique<InferenceChannels>(server, options);
   inference::ModelMetadataRequest which;
   which.set_name(absl::StripPrefix(request.target, kModelPrefix));
   ASSIGN_OR_RETURN(const auto metadata, channels->Call<inference::ModelMetadataResponse>(

@@ -1,38 +1,22 @@
 #include "client/tool/flags.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "files/file.h"
+#include "files/flags.h"
 
 namespace fuseline {
 namespace {
 
 constexpr size_t kMostLevels = 200;
 constexpr int kMostInFlight = 1 << 16;
-
-struct Bounds {
-  double lowest;
-  double highest;
-  bool whole = false;
-};
-
-// Throws, as CLI11 wants of a bad value. Unlike CLI::Range, it refuses NaN.
-double ParseNumber(const std::string& flag, std::string_view text, const Bounds& bounds) {
-  double number = 0;
-  if (absl::SimpleAtod(text, &number) && number >= bounds.lowest && number <= bounds.highest &&
-      (!bounds.whole || number == std::trunc(number))) {
-    return number;
-  }
-  throw CLI::ValidationError(
-      flag, absl::StrFormat("expected a %snumber from %.10g to %.10g, but got \"%s\"",
-                            bounds.whole ? "whole " : "", bounds.lowest, bounds.highest, text));
-}
 
 // Items with commas between them: N, or FROM:TO by doubling, or FROM:TO:STEP.
 std::vector<double> ParseLevels(const std::string& flag, std::string_view text,
@@ -56,33 +40,12 @@ std::vector<double> ParseLevels(const std::string& flag, std::string_view text,
   throw CLI::ValidationError(flag, absl::StrCat("a sweep has at most ", kMostLevels, " levels"));
 }
 
-template <typename Set>
-CLI::Option* AddNumber(CLI::App& app, const std::string& flag, const std::string& unit,
-                       Bounds bounds, Set set, const std::string& help) {
-  const auto parse = [=](const std::string& text) { set(ParseNumber(flag, text, bounds)); };
-  return app.add_option_function<std::string>(flag, parse, help)->type_name(unit);
-}
-
 CLI::Option* AddLevels(CLI::App& app, const std::string& flag, Bounds bounds,
                        std::vector<double>& levels, const std::string& help) {
   const auto parse = [flag, bounds, &levels](const std::string& text) {
     levels = ParseLevels(flag, text, bounds);
   };
   return app.add_option_function<std::string>(flag, parse, help)->type_name("LEVELS");
-}
-
-// The first choice is the default.
-template <typename T>
-CLI::Option* AddChoice(CLI::App& app, const std::string& flag, T& value,
-                       const std::vector<std::pair<std::string, T>>& choices,
-                       const std::string& help) {
-  const auto set = [&value, choices](const std::string& word) {
-    value = std::ranges::find(choices, word, &std::pair<std::string, T>::first)->second;
-  };
-  return app.add_option_function<std::string>(flag, set, help)
-      ->type_name("")
-      ->check(CLI::IsMember(choices))
-      ->default_str(choices.front().first);
 }
 
 void AddLoadFlags(CLI::App& bench, BenchArguments& arguments) {
@@ -158,11 +121,25 @@ void AddVerdictFlags(CLI::App& bench, BenchArguments& arguments) {
 
 }  // namespace
 
-CLI::Option* AddSeconds(CLI::App& app, const std::string& name, absl::Duration& duration,
-                        const std::string& help) {
-  const auto set = [&duration](double seconds) { duration = absl::Seconds(seconds); };
-  return AddNumber(app, name, "SECONDS", {0, 1e6}, set, help)
-      ->default_str(absl::StrCat(absl::ToDoubleSeconds(duration)));
+void AddCredentialFlags(CLI::App& app, Credentials& credentials) {
+  const auto add_file = [&](const std::string& flag, std::string& contents, const char* help) {
+    const auto read = [flag, &contents](const std::string& path) {
+      const absl::StatusOr<std::string> text = ReadFile(path);
+      if (!text.ok()) throw CLI::ValidationError(flag, std::string(text.status().message()));
+      contents = absl::StripPrefix(*text, "\uFEFF");
+      if (contents.empty()) throw CLI::ValidationError(flag, path + " is empty");
+    };
+    return app.add_option_function<std::string>(flag, read, help)->type_name("FILE");
+  };
+  app.add_flag("--tls", credentials.tls, "Use TLS, as each --tls- flag implies");
+  add_file("--tls-ca", credentials.roots,
+           "Who signed the server's certificate, if not a public CA");
+  CLI::Option* certificate = add_file("--tls-cert", credentials.certificate, "The client's own");
+  certificate->needs(add_file("--tls-key", credentials.key, "Its key")->needs(certificate));
+  app.add_option("--tls-server-name", credentials.server_name, "If it is not the address's host")
+      ->type_name("NAME");
+  if (const char* token = secure_getenv("FUSELINE_TOKEN")) credentials.token = token;
+  add_file("--token-file", credentials.token, "Holds a bearer token, as FUSELINE_TOKEN may");
 }
 
 void AddBenchFlags(CLI::App& bench, ClientOptions& client, RequestArguments& request,

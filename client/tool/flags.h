@@ -2,18 +2,15 @@
 
 #pragma once
 
-#include <string>
-
 #include "CLI/CLI.hpp"
-#include "absl/time/time.h"
 #include "client/client.h"
 #include "client/tool/bench.h"
 #include "client/tool/request.h"
 
 namespace fuseline {
 
-CLI::Option* AddSeconds(CLI::App& app, const std::string& name, absl::Duration& duration,
-                        const std::string& help);
+// No flag takes a secret itself, which `ps` would show.
+void AddCredentialFlags(CLI::App& app, Credentials& credentials);
 
 void AddBenchFlags(CLI::App& bench, ClientOptions& client, RequestArguments& request,
                    BenchArguments& arguments);

@@ -12,6 +12,7 @@
 #include "client/tool/flags.h"
 #include "client/tool/operation.h"
 #include "client/tool/target.h"
+#include "files/flags.h"
 #include "graph/failure.h"
 #include "proto/transport.h"
 
@@ -77,6 +78,7 @@ int Main(int argc, char** argv) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   AddSeconds(app, "--timeout", client_options.timeout, "Give up on a call after this long");
+  AddCredentialFlags(app, client_options.credentials);
 
   RequestArguments arguments;
   const std::string files = ".npy files";

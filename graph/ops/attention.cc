@@ -44,4 +44,11 @@ bool Attention::KeepsRowsApart(Operands operands, const TensorType& result) {
          });
 }
 
+// Each key is met in a score, which the elements of a row share, and in the sum of values.
+int64_t Attention::Terms(Operands operands) {
+  const Shape& v = operands[2].shape();
+  const int64_t scores = CeilDiv(operands[0].shape().back(), std::max<int64_t>(v.back(), 1));
+  return v[v.size() - 2] * (scores + 1);
+}
+
 }  // namespace fuseline

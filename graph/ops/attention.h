@@ -25,6 +25,7 @@ struct Attention {
   static Arity arity() { return {3, 5}; }
   static absl::StatusOr<TensorType> Infer(Operands operands);
   static bool KeepsRowsApart(Operands operands, const TensorType& result);
+  static int64_t Terms(Operands operands);
 };
 
 }  // namespace fuseline

@@ -22,6 +22,9 @@ struct Conv2d {
   static bool KeepsRowsApart(Operands operands, const TensorType&) {
     return OnlyFirstIsBatched(operands);
   }
+  static int64_t Terms(Operands operands) {
+    return Product(absl::MakeSpan(operands[kRight].shape()).subspan(1));
+  }
 };
 
 struct LocallyConnected {
@@ -33,6 +36,9 @@ struct LocallyConnected {
   absl::StatusOr<TensorType> Infer(Operands operands) const;
   static bool KeepsRowsApart(Operands operands, const TensorType&) {
     return OnlyFirstIsBatched(operands);
+  }
+  static int64_t Terms(Operands operands) {
+    return Product(absl::MakeSpan(operands[kRight].shape()).subspan(2));
   }
 };
 

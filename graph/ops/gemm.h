@@ -26,6 +26,7 @@ struct Gemm {
   Arity arity() const { return {2, is_matmul ? 2 : 5}; }
   absl::StatusOr<TensorType> Infer(Operands operands) const;
   bool KeepsRowsApart(Operands operands, const TensorType& result) const;
+  int64_t Terms(Operands operands) const { return LeftMatrices(operands[kLeft].shape()).back(); }
 };
 
 }  // namespace fuseline

@@ -26,6 +26,9 @@ struct Pool2d {
   static Arity arity() { return {1, 1}; }
   absl::StatusOr<TensorType> Infer(Operands operands) const;
   static bool KeepsRowsApart(Operands, const TensorType&) { return true; }
+  int64_t Terms(Operands operands) const {
+    return Product(SizeIn(Image::Of(operands[0].shape(), layout)));
+  }
 };
 
 struct Resize {

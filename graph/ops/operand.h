@@ -8,6 +8,8 @@
 //   Infer(operands)   Its validation and its shape rule.
 //   KeepsRowsApart()  Its batch rule. Given valid operands, some of which hold the batch's rows
 //                     along axis 0, is row i of the result a function of their rows i alone?
+//   Terms(operands)   How many terms make each element of the result. Only an operator that reads
+//                     its operands many times over has it.
 
 #pragma once
 

@@ -1,12 +1,10 @@
 #include "server/models/repository.h"
 
-#include <algorithm>
 #include <set>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "files/file.h"
@@ -14,9 +12,9 @@
 #include "graph/failure.h"
 #include "server/decode_graph.h"
 #include "server/graph_model.h"
+#include "server/log.h"
 #include "server/models/triton_config.h"
 #include "server/warm_up.h"
-#include "utf8_validity.h"
 #include "worker/task_pool.h"
 
 namespace fuseline {
@@ -25,12 +23,7 @@ namespace {
 // A parser's message may quote its file. This one is a line of UTF-8 that fits gRPC's trailers.
 absl::Status Tidy(const absl::Status& failure) {
   constexpr size_t kMostBytes = 1500;
-  std::string text(failure.message().substr(0, kMostBytes));
-  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
-  for (size_t valid = 0; (valid = utf8_range::SpanStructurallyValid(text)) < text.size();) {
-    text[valid] = '?';
-  }
-  absl::Status tidy(failure.code(), text);
+  absl::Status tidy(failure.code(), Printable(failure.message().substr(0, kMostBytes)));
   if (const std::optional<Failure> cause = GetFailure(failure)) SetFailure(*cause, tidy);
   return tidy;
 }
@@ -56,23 +49,19 @@ std::string_view ModelState::word() const {
   return loading ? "LOADING" : "UNAVAILABLE";
 }
 
-absl::Status ModelRepository::LoadAll() {
-  if (!options_.folder.empty()) {
-    ASSIGN_OR_RETURN(const std::set<std::string> names, ListModelNames(options_.folder));
-    if (names.empty()) LOG(WARNING) << "the model folder holds no models yet";
-    for (const auto& [name, precision] : options_.precision_by_name) {
-      LOG_IF(WARNING, !names.contains(name))
-          << "--precision names " << Quote(name) << ", which is not in the model folder";
-    }
-    TaskPool loaders(4);
-    for (const std::string& name : names) {
-      const absl::MutexLock lock(mutex_);
-      entries_[name].state.loading = true;
-      loaders.Schedule([this, name] { Load(name).IgnoreError(); });
-    }
+void ModelRepository::LoadAll(const std::set<std::string>& names) {
+  LOG_IF(WARNING, names.empty() && !options_.folder.empty())
+      << "the model folder holds no models yet";
+  for (const auto& [name, precision] : options_.precision_by_name) {
+    LOG_IF(WARNING, !names.contains(name))
+        << "--precision names " << Quote(name) << ", which is not in the model folder";
   }
-  has_loaded_all_ = true;
-  return absl::OkStatus();
+  TaskPool loaders(4);
+  for (const std::string& name : names) {
+    const absl::MutexLock lock(mutex_);
+    entries_[name].state.loading = true;
+    loaders.Schedule([this, name] { Load(name).IgnoreError(); });
+  }
 }
 
 absl::StatusOr<std::shared_ptr<Model>> ModelRepository::Import(const std::string& name,
@@ -95,7 +84,7 @@ absl::StatusOr<std::unique_ptr<ServedModel>> ModelRepository::Open(const std::st
   ASSIGN_OR_RETURN(const ModelFile file, FindModelFile(options_.folder, name));
   WarnOfTritonConfig(name, file);
   ASSIGN_OR_RETURN(std::shared_ptr<Model> model, Import(name, file));
-  RETURN_IF_ERROR(WarmUp(model, workers_));
+  RETURN_IF_ERROR(WarmUp(model, workers_, limits_));
   LOG(INFO) << "model " << Quote(name) << ": loaded version " << file.version << " in "
             << absl::Trunc(absl::Now() - start, absl::Milliseconds(1));
   return std::make_unique<ServedModel>(name, absl::StrCat(file.version),

@@ -8,6 +8,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "graph/onnx/import.h"
+#include "server/limits.h"
 #include "server/models/folder.h"
 #include "server/models/statistics.h"
 #include "worker/worker.h"
@@ -51,12 +53,12 @@ struct ModelState {
 // for those calls, and then frees its memory on the host and the devices.
 class ModelRepository {
  public:
-  ModelRepository(ModelOptions options, absl::Span<const std::unique_ptr<Worker>> workers)
-      : options_(std::move(options)), workers_(workers) {}
+  ModelRepository(ModelOptions options, const RequestLimits& limits,
+                  absl::Span<const std::unique_ptr<Worker>> workers)
+      : options_(std::move(options)), limits_(limits), workers_(workers) {}
 
-  // Tries every model in the folder, and logs those that fail. Fails if the folder cannot be read.
-  absl::Status LoadAll();
-  bool has_loaded_all() const { return has_loaded_all_; }
+  // Tries each of these, and logs those that fail.
+  void LoadAll(const std::set<std::string>& names);
 
   // Reads the model's file and warms it up, and only then replaces the one in service, which a
   // failure leaves alone. Blocks.
@@ -85,8 +87,8 @@ class ModelRepository {
   void Replace(Entry& entry, std::unique_ptr<ServedModel> next, std::string reason);
 
   const ModelOptions options_;
+  const RequestLimits limits_;
   const absl::Span<const std::unique_ptr<Worker>> workers_;
-  std::atomic<bool> has_loaded_all_ = false;
   std::atomic<int64_t> imports_ = 0;
   mutable absl::Mutex mutex_;
   // Only for names that were in the folder. Entries are never erased, so references stay valid.

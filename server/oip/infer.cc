@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "graph/failure.h"
-#include "graph/limits.h"
 #include "server/oip/tensors.h"
 
 namespace fuseline::oip {
@@ -61,16 +61,17 @@ class Decoder {
     RETURN_IF_ERROR(ChooseOutputs(wanted));
     RETURN_IF_ERROR(CountRawInputs());
     std::vector<std::string_view> names;
+    absl::flat_hash_set<std::string_view> seen;
     std::vector<DecodedTensor> inputs;
     for (const auto& input : request_.inputs()) {
-      if (std::ranges::count(names, input.name()) > 0) {  // Before it costs any memory.
+      if (!seen.insert(input.name()).second) {  // Before it costs any memory.
         return Invalid(Reason::kBadInput, "input ", Quote(input.name()), " is given twice");
       }
       names.push_back(input.name());
       ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input, urgency),
                        _.SetPrepend() << "input " << Quote(input.name()) << ": ");
     }
-    ASSIGN_OR_RETURN(Call call, Call::From(model_, names, std::move(inputs)));
+    ASSIGN_OR_RETURN(Call call, Call::From(model_, names, std::move(inputs), engine_.limits()));
     for (Wanted& output : wanted) RETURN_IF_ERROR(Settle(call, output));
     return call;
   }
@@ -136,9 +137,7 @@ class Decoder {
     }
     RETURN_IF_ERROR(CheckByteSize(type, place->bytes));
     shared_bytes_ += place->bytes;
-    if (shared_bytes_ > kMaxMessageBytes) {
-      return Invalid(Reason::kTooLarge, "the limit on inputs is ", kMaxMessageBytes, " bytes");
-    }
+    RETURN_IF_ERROR(engine_.limits().CheckMessage("the inputs take", shared_bytes_));
     RETURN_IF_ERROR(engine_.CheckRoom(*model_, urgency, shared_bytes_));
     shared_inputs_.emplace_back(input.name(), *place);
     ASSIGN_OR_RETURN(absl::Cord data,
@@ -214,7 +213,7 @@ void Infer(Engine& engine, const ModelInferRequest& request, const Payloads& pay
       },
       [impatient, answer = std::move(answer)](absl::StatusOr<absl::Cord> reply) mutable {
         const absl::Status& status = reply.status();
-        if (IsQueueFull(status) || (impatient && absl::IsDeadlineExceeded(status))) {
+        if (IsOverloaded(status) || (impatient && absl::IsDeadlineExceeded(status))) {
           reply = absl::UnavailableError(status.message());
         }
         answer(std::move(reply));

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "graph/failure.h"
+#include "inference/inference.grpc.pb.h"
 #include "server/oip/describe.h"
 #include "server/oip/infer.h"
 #include "server/oip/stream.h"
@@ -13,185 +14,151 @@
 namespace fuseline::oip {
 namespace {
 
+using namespace inference;  // NOLINT(google-build-using-namespace): each message is named once.
+using Methods = Routes<GRPCInferenceService>;
+
+// Null for a caller who may not use them.
+Regions* For(const grpc::ServerContext& context, Regions* regions) {
+  return regions != nullptr && IsLocalPeer(context.peer()) ? regions : nullptr;
+}
+
 absl::Status CheckRepository(const std::string& name) {
   if (name.empty()) return absl::OkStatus();
   return absl::UnimplementedError("there is one repository, so repository_name must be empty");
 }
 
+void ServeInference(Methods& routes, Responder& respond, Engine& engine, Regions* regions) {
+  respond.Serve<ModelInferRequest>(routes.Unary("ModelInfer"),
+                                   [&engine, regions](auto& in, Answer answer) {
+                                     Infer(engine, in.request, in.payloads, in.call.patience(),
+                                           For(in.call.context, regions), std::move(answer));
+                                   });
+  respond.ServeStream(routes.Streaming("ModelStreamInfer"), [regions](Stream::Setting setting) {
+    const Regions* allowed = For(setting.call->context, regions);
+    return std::make_shared<InferStream>(std::move(setting), allowed);
+  });
+}
+
+void ServeServerState(Methods& routes, Responder& respond, Engine& engine, Regions* regions) {
+  respond.ServeNow<ServerLiveRequest, ServerLiveResponse>(routes.Unary("ServerLive", Right::kProbe),
+                                                          [&engine](auto& /*in*/, auto& out) {
+                                                            out.set_live(engine.Liveness().ok());
+                                                            return absl::OkStatus();
+                                                          });
+  respond.ServeNow<ServerReadyRequest, ServerReadyResponse>(
+      routes.Unary("ServerReady", Right::kProbe), [&engine](auto& /*in*/, auto& out) {
+        out.set_ready(engine.Readiness().ok());
+        return absl::OkStatus();
+      });
+  respond.ServeNow<ServerMetadataRequest, ServerMetadataResponse>(
+      routes.Unary("ServerMetadata"), [regions](auto& in, auto& out) {
+        out.set_name("fuseline");
+        out.set_version(FUSELINE_VERSION);
+        for (const char* extension : {"model_configuration", "model_repository", "statistics"}) {
+          out.add_extensions(extension);
+        }
+        if (For(in.call.context, regions) != nullptr) out.add_extensions("system_shared_memory");
+        return absl::OkStatus();
+      });
+}
+
+void ServeModelState(Methods& routes, Responder& respond, const ModelRepository& models) {
+  const auto find = [&models](const auto& request) {
+    return models.Find(request.name(), request.version());
+  };
+  respond.ServeNow<ModelReadyRequest, ModelReadyResponse>(
+      routes.Unary("ModelReady"), [find](auto& in, auto& out) {
+        const absl::Status found = find(in.request).status();
+        out.set_ready(found.ok());
+        return absl::IsUnavailable(found) ? absl::OkStatus() : found;
+      });
+  respond.ServeNow<ModelMetadataRequest, ModelMetadataResponse>(
+      routes.Unary("ModelMetadata"), [find](auto& in, auto& out) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto served, find(in.request));
+        Describe(*served, &out);
+        return absl::OkStatus();
+      });
+  respond.ServeNow<ModelConfigRequest, ModelConfigResponse>(
+      routes.Unary("ModelConfig"), [find](auto& in, auto& out) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto served, find(in.request));
+        Describe(*served, out.mutable_config());
+        return absl::OkStatus();
+      });
+  respond.ServeNow<ModelStatisticsRequest, ModelStatisticsResponse>(
+      routes.Unary("ModelStatistics"), [find, &models](auto& in, auto& out) -> absl::Status {
+        if (in.request.name().empty()) {
+          for (const ModelState& state : models.Index()) {
+            if (state.served != nullptr) Describe(*state.served, out.add_model_stats());
+          }
+          return absl::OkStatus();
+        }
+        ASSIGN_OR_RETURN(const auto served, find(in.request));
+        Describe(*served, out.add_model_stats());
+        return absl::OkStatus();
+      });
+}
+
+void ServeRepository(Methods& routes, Responder& respond, ModelRepository& models) {
+  respond.ServeNow<RepositoryIndexRequest, RepositoryIndexResponse>(
+      routes.Unary("RepositoryIndex"), [&models](auto& in, auto& out) -> absl::Status {
+        RETURN_IF_ERROR(CheckRepository(in.request.repository_name()));
+        for (const ModelState& state : models.Index()) {
+          if (state.served != nullptr || !in.request.ready()) Describe(state, out.add_models());
+        }
+        return absl::OkStatus();
+      });
+  respond.ServeOffThread<RepositoryModelLoadRequest, RepositoryModelLoadResponse>(
+      routes.Unary("RepositoryModelLoad", Right::kAdmin),
+      [&models](auto& in, auto& /*out*/) -> absl::Status {
+        RETURN_IF_ERROR(CheckRepository(in.request.repository_name()));
+        if (!in.request.parameters().empty()) {
+          return absl::UnimplementedError(absl::StrCat(
+              "the parameter ", Quote(in.request.parameters().begin()->first),
+              " is not supported: a model comes from the model folder, and has no configuration"));
+        }
+        return models.Load(in.request.model_name());
+      });
+  respond.ServeOffThread<RepositoryModelUnloadRequest, RepositoryModelUnloadResponse>(
+      routes.Unary("RepositoryModelUnload", Right::kAdmin),
+      [&models](auto& in, auto& /*out*/) -> absl::Status {
+        RETURN_IF_ERROR(CheckRepository(in.request.repository_name()));
+        return models.Unload(in.request.model_name());
+      });
+}
+
+void ServeSharedMemory(Methods& routes, Responder& respond, Regions* regions) {
+  const auto if_allowed = [regions](auto work) {
+    return [=](auto& in, auto& out) {
+      Regions* allowed = For(in.call.context, regions);
+      return allowed == nullptr ? NoSharedMemory() : work(*allowed, in.request, out);
+    };
+  };
+  respond.ServeNow<SystemSharedMemoryStatusRequest, SystemSharedMemoryStatusResponse>(
+      routes.Unary("SystemSharedMemoryStatus"),
+      if_allowed([](Regions& all, auto& in, auto& out) { return all.Describe(in.name(), &out); }));
+  respond.ServeNow<SystemSharedMemoryRegisterRequest, SystemSharedMemoryRegisterResponse>(
+      routes.Unary("SystemSharedMemoryRegister"),
+      if_allowed([](Regions& all, auto& in, auto& /*out*/) { return all.Register(in); }));
+  respond.ServeNow<SystemSharedMemoryUnregisterRequest, SystemSharedMemoryUnregisterResponse>(
+      routes.Unary("SystemSharedMemoryUnregister"),
+      if_allowed([](Regions& all, auto& in, auto& /*out*/) {
+        all.Unregister(in.name());
+        return absl::OkStatus();
+      }));
+  respond.ServeNow<CudaSharedMemoryUnregisterRequest, CudaSharedMemoryUnregisterResponse>(
+      routes.Unary("CudaSharedMemoryUnregister"), [](auto&, auto&) { return absl::OkStatus(); });
+}
+
 }  // namespace
 
-void Service::Start(const Queues& queues) {
-  respond_.Serve<inference::ModelInferRequest>(
-      "ModelInfer", queues,
-      [this](Responder::Unary& call, auto* queue, Sequel* then) {
-        RequestModelInfer(&call.context, &call.request, &call.responder, queue, queue, then);
-      },
-      [this](const Responder::Unary& call, const inference::ModelInferRequest& request,
-             const Payloads& payloads, Answer answer) {
-        Infer(engine_, request, payloads, call.patience(), RegionsFor(call.context),
-              std::move(answer));
-      });
-  respond_.Serve(
-      queues,
-      [this](Stream::Call& call, auto* queue, Sequel* then) {
-        RequestModelStreamInfer(&call.context, &call.responder, queue, queue, then);
-      },
-      [this](const auto& call) {
-        return std::make_shared<InferStream>(engine_, call, RegionsFor(call->context));
-      });
-}
-
-Service::Reactor* Service::ServerLive(Context* context,
-                                      const inference::ServerLiveRequest* /*request*/,
-                                      inference::ServerLiveResponse* response) {
-  return respond_.Now("ServerLive", context, [&]() -> absl::Status {
-    response->set_live(true);
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ServerReady(Context* context,
-                                       const inference::ServerReadyRequest* /*request*/,
-                                       inference::ServerReadyResponse* response) {
-  return respond_.Now("ServerReady", context, [&]() -> absl::Status {
-    response->set_ready(engine_.models().has_loaded_all());
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ServerMetadata(Context* context,
-                                          const inference::ServerMetadataRequest* /*request*/,
-                                          inference::ServerMetadataResponse* response) {
-  return respond_.Now("ServerMetadata", context, [&]() -> absl::Status {
-    response->set_name("fuseline");
-    response->set_version(FUSELINE_VERSION);
-    for (const char* extension : {"model_configuration", "model_repository", "statistics"}) {
-      response->add_extensions(extension);
-    }
-    if (RegionsFor(*context) != nullptr) response->add_extensions("system_shared_memory");
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ModelReady(Context* context, const inference::ModelReadyRequest* request,
-                                      inference::ModelReadyResponse* response) {
-  return respond_.Now("ModelReady", context, [&]() -> absl::Status {
-    const absl::Status found = engine_.models().Find(request->name(), request->version()).status();
-    response->set_ready(found.ok());
-    return absl::IsUnavailable(found) ? absl::OkStatus() : found;
-  });
-}
-
-Service::Reactor* Service::ModelMetadata(Context* context,
-                                         const inference::ModelMetadataRequest* request,
-                                         inference::ModelMetadataResponse* response) {
-  return respond_.Now("ModelMetadata", context, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto served, engine_.models().Find(request->name(), request->version()));
-    Describe(*served, response);
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ModelConfig(Context* context,
-                                       const inference::ModelConfigRequest* request,
-                                       inference::ModelConfigResponse* response) {
-  return respond_.Now("ModelConfig", context, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto served, engine_.models().Find(request->name(), request->version()));
-    Describe(*served, response->mutable_config());
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::ModelStatistics(Context* context,
-                                           const inference::ModelStatisticsRequest* request,
-                                           inference::ModelStatisticsResponse* response) {
-  return respond_.Now("ModelStatistics", context, [&]() -> absl::Status {
-    if (request->name().empty()) {
-      for (const ModelState& state : engine_.models().Index()) {
-        if (state.served != nullptr) Describe(*state.served, response->add_model_stats());
-      }
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(const auto served, engine_.models().Find(request->name(), request->version()));
-    Describe(*served, response->add_model_stats());
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::RepositoryIndex(Context* context,
-                                           const inference::RepositoryIndexRequest* request,
-                                           inference::RepositoryIndexResponse* response) {
-  return respond_.Now("RepositoryIndex", context, [&]() -> absl::Status {
-    RETURN_IF_ERROR(CheckRepository(request->repository_name()));
-    for (const ModelState& state : engine_.models().Index()) {
-      if (state.served != nullptr || !request->ready()) Describe(state, response->add_models());
-    }
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::RepositoryModelLoad(
-    Context* context, const inference::RepositoryModelLoadRequest* request,
-    inference::RepositoryModelLoadResponse* /*response*/) {
-  return respond_.OffThread("RepositoryModelLoad", context, [this, request]() -> absl::Status {
-    RETURN_IF_ERROR(CheckRepository(request->repository_name()));
-    if (!request->parameters().empty()) {
-      return absl::UnimplementedError(absl::StrCat(
-          "the parameter ", Quote(request->parameters().begin()->first),
-          " is not supported: a model comes from the model folder, and has no configuration"));
-    }
-    return engine_.models().Load(request->model_name());
-  });
-}
-
-Service::Reactor* Service::RepositoryModelUnload(
-    Context* context, const inference::RepositoryModelUnloadRequest* request,
-    inference::RepositoryModelUnloadResponse* /*response*/) {
-  return respond_.OffThread("RepositoryModelUnload", context, [this, request]() -> absl::Status {
-    RETURN_IF_ERROR(CheckRepository(request->repository_name()));
-    return engine_.models().Unload(request->model_name());
-  });
-}
-
-Regions* Service::RegionsFor(const grpc::ServerContextBase& context) {
-  return shared_memory_ && IsLocalPeer(context.peer()) ? &regions_ : nullptr;
-}
-
-Service::Reactor* Service::WithRegions(std::string_view method, Context* context,
-                                       absl::FunctionRef<absl::Status(Regions&)> work) {
-  return respond_.Now(method, context, [&] {
-    Regions* regions = RegionsFor(*context);
-    return regions == nullptr ? NoSharedMemory() : work(*regions);
-  });
-}
-
-Service::Reactor* Service::SystemSharedMemoryStatus(
-    Context* context, const inference::SystemSharedMemoryStatusRequest* request,
-    inference::SystemSharedMemoryStatusResponse* response) {
-  return WithRegions("SystemSharedMemoryStatus", context,
-                     [&](Regions& regions) { return regions.Describe(request->name(), response); });
-}
-
-Service::Reactor* Service::SystemSharedMemoryRegister(
-    Context* context, const inference::SystemSharedMemoryRegisterRequest* request,
-    inference::SystemSharedMemoryRegisterResponse* /*response*/) {
-  return WithRegions("SystemSharedMemoryRegister", context,
-                     [&](Regions& regions) { return regions.Register(*request); });
-}
-
-Service::Reactor* Service::SystemSharedMemoryUnregister(
-    Context* context, const inference::SystemSharedMemoryUnregisterRequest* request,
-    inference::SystemSharedMemoryUnregisterResponse* /*response*/) {
-  return WithRegions("SystemSharedMemoryUnregister", context, [&](Regions& regions) {
-    regions.Unregister(request->name());
-    return absl::OkStatus();
-  });
-}
-
-Service::Reactor* Service::CudaSharedMemoryUnregister(
-    Context* context, const inference::CudaSharedMemoryUnregisterRequest* /*request*/,
-    inference::CudaSharedMemoryUnregisterResponse* /*response*/) {
-  return respond_.Now("CudaSharedMemoryUnregister", context, [] { return absl::OkStatus(); });
+std::unique_ptr<grpc::Service> MakeService(Engine& engine, Responder& respond, Regions* regions) {
+  auto routes = std::make_unique<Methods>();
+  ServeInference(*routes, respond, engine, regions);
+  ServeServerState(*routes, respond, engine, regions);
+  ServeModelState(*routes, respond, engine.models());
+  ServeRepository(*routes, respond, engine.models());
+  ServeSharedMemory(*routes, respond, regions);
+  return routes;
 }
 
 }  // namespace fuseline::oip

@@ -35,11 +35,10 @@ absl::Cord Wrap(ModelStreamInferResponse head, absl::StatusOr<absl::Cord> reply)
 
 }  // namespace
 
-InferStream::InferStream(Engine& engine, std::shared_ptr<Call> call, const Regions* regions)
-    : Stream(engine, std::move(call), {.most_owed = 256}),
+InferStream::InferStream(Setting setting, const Regions* regions)
+    : Stream(std::move(setting), {.method = "ModelStreamInfer", .most_owed = 256}),
       regions_(regions),
-      errors_end_stream_(WantsGrpcErrors(this->call().context)),
-      method_(engine.metrics()->Of("ModelStreamInfer")) {}
+      errors_end_stream_(WantsGrpcErrors(call().context)) {}
 
 void InferStream::Receive(grpc::ByteBuffer message, int64_t number) {
   const absl::Time arrived = absl::Now();
@@ -53,7 +52,7 @@ void InferStream::Receive(grpc::ByteBuffer message, int64_t number) {
   Answer answer = [self = std::static_pointer_cast<InferStream>(shared_from_this()), number,
                    arrived, head = std::move(head)](absl::StatusOr<absl::Cord> reply) mutable {
     const absl::Status status = reply.status();
-    self->method_.Record(arrived, status);
+    self->Record(number, arrived, status);
     self->SendInTurn(number, {status, Wrap(std::move(head), std::move(reply))});
   };
   if (!payloads.ok()) {

@@ -20,7 +20,7 @@ namespace fuseline::oip {
 // the header `triton_grpc_error: true`.
 class InferStream final : public Stream {
  public:
-  InferStream(Engine& engine, std::shared_ptr<Call> call, const Regions* regions);
+  InferStream(Setting setting, const Regions* regions);
 
  private:
   struct Ended {
@@ -33,7 +33,6 @@ class InferStream final : public Stream {
 
   const Regions* const regions_;
   const bool errors_end_stream_;
-  Metrics::Method& method_;
 
   absl::Mutex order_mutex_;
   std::map<int64_t, Ended> early_ ABSL_GUARDED_BY(order_mutex_);

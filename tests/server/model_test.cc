@@ -53,6 +53,8 @@ class RecordingWorker final : public Worker {
 
   const DeviceInfo& info() const override { return info_; }
   const DeviceCounters& counters() const override { return counters_; }
+  Health health() const override { return Health::kHealthy; }
+  void GiveUp(const absl::Status& /*reason*/) override {}
   void Wake() override {}
   absl::StatusOr<absl::Cord> Stage(int64_t /*bytes*/,
                                    absl::FunctionRef<absl::Status(char*)> /*fill*/) override {

@@ -319,13 +319,57 @@ TEST_F(Scheduling, ASlowDeviceWorksOnlyWhileTheFastOneIsBusy) {
   EXPECT_EQ(RunOne(scheduler, slow, long_time).size(), 1);
 }
 
-std::shared_ptr<const Graph> GraphOf(const std::string& id, int64_t constant_bytes) {
-  const Constant constant = {std::make_shared<Tensor>(TensorType{{DType::kU8}, {constant_bytes}})};
+TEST_F(Scheduling, ReturnedJobsGoFirstToAnyDeviceAndSuspectsGoAlone) {
+  Scheduler scheduler({.max_batch_time = kUntimed}, clock);
+  FakeDevice lost;
+  for (const int rows : {1, 2, 3}) Submit(scheduler, MakeJob("a", rows));
+  Batch taken = scheduler.Take(lost).value();
+  Submit(scheduler, MakeJob("a", 4));
+  taken[1].suspect = true;
+  scheduler.Return(lost, std::move(taken));
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a 1", "a 2", "a 3 4"));
+  EXPECT_EQ(scheduler.depth(), 0);
+}
+
+TEST_F(Scheduling, ADeviceMayTakeAgainTheFirstOfAKindThatItReturned) {
+  Scheduler scheduler({}, clock);
+  Submit(scheduler, "a", 1);
+  scheduler.Return(device, scheduler.Take(device).value());
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
+}
+
+TEST_F(Scheduling, NoWorkIsLeftToAFastDeviceThatIsLost) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  FakeDevice slow;
+  Submit(scheduler, "a", 2);
+  RunOne(scheduler, slow, Linear(20 * kMs, {}));
+  Drain(scheduler);
+  scheduler.Return(device, {});
+  Submit(scheduler, "a", 1);
+  EXPECT_EQ(RunOne(scheduler, slow, Linear(20 * kMs, {})).size(), 1);
+}
+
+TEST_F(Scheduling, WhileItIsClosedAllJobsAreRefused) {
+  Scheduler scheduler({.max_batch_jobs = 1}, clock);
+  Submit(scheduler, "a", 2);
+  Batch taken = scheduler.Take(device).value();
+  scheduler.Refuse(absl::UnavailableError("no device"));
+  Submit(scheduler, "a", 1);
+  scheduler.Return(device, std::move(taken));
+  EXPECT_EQ(answers, std::vector(3, StatusCode::kUnavailable));
+  scheduler.Refuse(absl::OkStatus());
+  Submit(scheduler, "a", 1);
+  EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
+}
+
+std::shared_ptr<const Graph> GraphOf(const std::string& id, int64_t kilobytes) {
+  const Constant constant = {
+      std::make_shared<Tensor>(TensorType{{DType::kU8}, {1000 * kilobytes}})};
   return std::make_shared<Graph>(Graph{id, {{"c", constant}}});
 }
 
 TEST(Registries, DropTheLeastRecentlyUsedGraphWhenFull) {
-  Registry registry({.max_graphs = 2, .max_constant_bytes = 100});
+  Registry registry({.max_graphs = 2, .max_bytes = 100'000});
   registry.Add(GraphOf("a", 10));
   registry.Add(GraphOf("b", 10));
   ASSERT_TRUE(registry.Find("a").ok());

@@ -1,7 +1,5 @@
 // The real server, as a caller and an operator see it.
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,7 +11,6 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
 #include "graph/failure.h"
@@ -30,34 +27,6 @@ namespace {
 namespace fs = std::filesystem;
 using absl::StatusCode;
 using Reply = absl::StatusOr<v1::ExecuteResponse>;
-
-std::string Scrape(const ServerProcess& server) {
-  const std::string& address = server.metrics_address();
-  const sockaddr_in loopback = {.sin_family = AF_INET,
-                                .sin_port = htons(std::stoi(address.substr(address.find(':') + 1))),
-                                .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  const int connection = socket(AF_INET, SOCK_STREAM, 0);
-  EXPECT_EQ(connect(connection, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback), 0);
-  constexpr std::string_view kRequest = "GET /metrics HTTP/1.0\r\n\r\n";
-  EXPECT_GT(write(connection, kRequest.data(), kRequest.size()), 0);
-  std::string page;
-  std::array<char, 4096> part{};
-  for (ssize_t n = 0; (n = read(connection, part.data(), part.size())) > 0;)
-    page.append(part.data(), n);
-  close(connection);
-  return page;
-}
-
-// The sum of the samples whose name and labels start with "fuseline_" and then `prefix`.
-double Metric(const ServerProcess& server, const std::string& prefix) {
-  double sum = 0;
-  const std::string page = Scrape(server);
-  for (const std::string_view line : absl::StrSplit(page, '\n')) {
-    if (!absl::StartsWith(line, "fuseline_" + prefix)) continue;
-    sum += std::stod(std::string(line.substr(line.rfind(' '))));
-  }
-  return sum;
-}
 
 std::future<Reply> Send(Client& client, const v1::ExecuteRequest& request) {
   auto promise = std::make_shared<std::promise<Reply>>();
@@ -110,17 +79,17 @@ TEST_F(Serving, AGraphIsNamedByItsSha256AndTakesAnyBatchSize) {
 TEST_F(Serving, NewBatchSizesCompileNothingAndKeepOneCopyOfTheWeights) {
   const auto server = Start({"--kernel-cache", empty_cache});
   const std::string id = server->client().RegisterGraph(Layer(1).graph()).value();
-  EXPECT_GE(Metric(*server, "device_memory_bytes"), 256 * 256 * 4);
+  EXPECT_GE(server->Metric("device_memory_bytes"), 256 * 256 * 4);
   ASSERT_TRUE(server->client().Execute(ById(Layer(1), id)).ok());
-  const double compiles = Metric(*server, "kernel_compiles_total");
-  const double memory = Metric(*server, "device_memory_bytes");
-  const double staging = Metric(*server, "staging_bytes");
+  const double compiles = server->Metric("kernel_compiles_total");
+  const double memory = server->Metric("device_memory_bytes");
+  const double staging = server->Metric("staging_bytes");
   for (int64_t rows = 1; rows <= 40; ++rows) {
     ASSERT_TRUE(server->client().Execute(ById(Layer(rows), id)).ok());
   }
-  EXPECT_EQ(Metric(*server, "kernel_compiles_total"), compiles);
-  EXPECT_EQ(Metric(*server, "device_memory_bytes"), memory);
-  EXPECT_EQ(Metric(*server, "staging_bytes"), staging);
+  EXPECT_EQ(server->Metric("kernel_compiles_total"), compiles);
+  EXPECT_EQ(server->Metric("device_memory_bytes"), memory);
+  EXPECT_EQ(server->Metric("staging_bytes"), staging);
 }
 
 TEST_F(Serving, RegistrationRefusesAGraphOnlyIfItCanNeverRun) {
@@ -157,8 +126,8 @@ TEST_F(Serving, ConcurrentCallsShareBatchesAndBadOnesDisturbNobody) {
     EXPECT_EQ(reply.status().code(), i % 10 == 0 ? StatusCode::kInvalidArgument : StatusCode::kOk);
     if (reply.ok() && i % 7 == 0) ExpectRight(requests[i % 60], reply);
   }
-  EXPECT_EQ(Metric(*server, "batch_size_sum"), 1080);
-  EXPECT_LT(Metric(*server, "batch_size_count"), 1080);
+  EXPECT_EQ(server->Metric("batch_size_sum"), 1080);
+  EXPECT_LT(server->Metric("batch_size_count"), 1080);
 }
 
 TEST_F(Serving, AFailureReachesTheCallerAndTheMetricsWithItsReason) {
@@ -171,9 +140,9 @@ TEST_F(Serving, AFailureReachesTheCallerAndTheMetricsWithItsReason) {
   EXPECT_EQ(failure.node, "private_name");
   EXPECT_EQ(failure.op, "gemm");
   EXPECT_EQ(failure.reason, "shape_mismatch");
-  EXPECT_EQ(Metric(*server, R"(validation_failures_total{op="gemm",reason="shape_mismatch"})"), 2);
-  EXPECT_EQ(Metric(*server, R"(requests_total{code="INVALID_ARGUMENT",method="Execute"})"), 1);
-  EXPECT_THAT(Scrape(*server), testing::Not(testing::HasSubstr("private_name")));
+  EXPECT_EQ(server->Metric(R"(validation_failures_total{op="gemm",reason="shape_mismatch"})"), 2);
+  EXPECT_EQ(server->Metric(R"(requests_total{code="INVALID_ARGUMENT",method="Execute"})"), 1);
+  EXPECT_THAT(server->Scrape(), testing::Not(testing::HasSubstr("private_name")));
 }
 
 TEST_F(Serving, MetricsCountWhatRan) {
@@ -183,11 +152,11 @@ TEST_F(Serving, MetricsCountWhatRan) {
   for (const std::string name :
        {R"(requests_total{code="OK",method="Execute"})", "request_duration_seconds_count",
         "queue_duration_seconds_count", "device_duration_seconds_count", "batch_size_count"}) {
-    EXPECT_EQ(Metric(*server, name), 3) << name;
+    EXPECT_EQ(server->Metric(name), 3) << name;
   }
-  EXPECT_EQ(Metric(*server, R"(cache_hits_total{cache="plan")"), 2);
-  EXPECT_GT(Metric(*server, "device_busy_seconds_total"), 0);
-  EXPECT_THAT(Scrape(*server), testing::HasSubstr("\nfuseline_queue_depth 0\n"));
+  EXPECT_EQ(server->Metric(R"(cache_hits_total{cache="plan")"), 2);
+  EXPECT_GT(server->Metric("device_busy_seconds_total"), 0);
+  EXPECT_THAT(server->Scrape(), testing::HasSubstr("\nfuseline_queue_depth 0\n"));
 }
 
 TEST_F(Serving, WarmKernelsGoOnAtNewShapesWhileOthersCompile) {
@@ -219,7 +188,7 @@ TEST_F(Serving, ARequestWhoseDeadlinePassesDuringACompileNeverRuns) {
     EXPECT_EQ(hurried.Execute(cold).status().code(), StatusCode::kDeadlineExceeded);
   }
   ExpectRight(cold, server->client().Execute(cold));
-  EXPECT_EQ(Metric(*server, "batch_size_sum"), 1);
+  EXPECT_EQ(server->Metric("batch_size_sum"), 1);
 }
 
 TEST_F(Serving, ProgramsOutlastTheProcessAndADamagedOneIsCompiledAgain) {
@@ -227,7 +196,7 @@ TEST_F(Serving, ProgramsOutlastTheProcessAndADamagedOneIsCompiledAgain) {
   const auto compiles_of_a_new_server = [&] {
     const auto server = Start({"--kernel-cache", empty_cache});
     ExpectRight(request, server->client().Execute(request));
-    return Metric(*server, "kernel_compiles_total");
+    return server->Metric("kernel_compiles_total");
   };
   const double cold = compiles_of_a_new_server();
   EXPECT_GT(cold, 0);

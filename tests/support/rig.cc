@@ -32,7 +32,7 @@ class DeviceRig final : public Rig, BatchSource {
  public:
   explicit DeviceRig(const DeviceOptions& options)
       : device_(std::move(OpenDevices(options).value()[0])),
-        loader_(*device_, options.kernel_cache),
+        loader_(*device_),
         workers_(StartWorkers(options, *this).value()) {}
 
   absl::StatusOr<v1::ExecuteResponse> RunGuarded(const v1::ExecuteRequest& request) override {
@@ -128,6 +128,10 @@ class DeviceRig final : public Rig, BatchSource {
   std::optional<Batch> Take(Consumer& consumer) override {
     const absl::MutexLock lock(gate_);
     return scheduler_.Take(consumer);
+  }
+
+  void Return(Consumer& consumer, std::vector<Job> jobs) override {
+    scheduler_.Return(consumer, std::move(jobs));
   }
 
   void Record(const Consumer& /*consumer*/, const Batch& /*batch*/,

@@ -1,7 +1,9 @@
 #include "tests/support/server_process.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,10 +59,16 @@ std::filesystem::path ProgramDir() {
 }
 
 absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
-    const std::vector<std::string>& flags) {
-  std::vector<std::string> words = {ProgramDir() / "fuseline-server", "--listen", "127.0.0.1:0",
-                                    "--metrics", "127.0.0.1:0"};
+    const std::vector<std::string>& flags, const std::vector<std::string>& variables) {
+  std::vector<std::string> words = {ProgramDir() / "fuseline-server",
+                                    "--listen",
+                                    "127.0.0.1:0",
+                                    "--metrics",
+                                    "127.0.0.1:0",
+                                    "--shutdown-grace=0"};
   words.insert(words.end(), flags.begin(), flags.end());
+  words.insert(words.begin(), variables.begin(), variables.end());
+  words.insert(words.begin(), "/usr/bin/env");
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "pipe");
   const pid_t pid = Spawn(words, ends[1]);
@@ -75,7 +83,7 @@ absl::StatusOr<std::unique_ptr<ServerProcess>> ServerProcess::Start(
       absl::StrSplit(line, absl::ByAnyChar(" ,"), absl::SkipEmpty());
   if (said.size() < 6 || said[0] != "listening") {
     return absl::UnavailableError(
-        absl::StrCat(words[0], " printed \"", line, "\" and exited with ", server->Stop()));
+        absl::StrCat("the server printed \"", line, "\" and exited with ", server->Stop()));
   }
   server->address_ = said[2];
   server->metrics_address_ = said.back();
@@ -90,6 +98,33 @@ int ServerProcess::Stop() {
   CHECK_EQ(TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)), pid_);
   exit_status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   return exit_status_;
+}
+
+std::string ServerProcess::Scrape() const {
+  const std::string& address = metrics_address_;
+  const sockaddr_in loopback = {.sin_family = AF_INET,
+                                .sin_port = htons(std::stoi(address.substr(address.find(':') + 1))),
+                                .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const int connection = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  CHECK_EQ(connect(connection, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback), 0);
+  constexpr std::string_view kRequest = "GET /metrics HTTP/1.0\r\n\r\n";
+  CHECK_GT(write(connection, kRequest.data(), kRequest.size()), 0);
+  std::string page;
+  std::array<char, 4096> part{};
+  for (ssize_t n = 0; (n = read(connection, part.data(), part.size())) > 0;)
+    page.append(part.data(), n);
+  close(connection);
+  return page;
+}
+
+double ServerProcess::Metric(std::string_view prefix) const {
+  double sum = 0;
+  const std::string page = Scrape();
+  for (const std::string_view line : absl::StrSplit(page, '\n')) {
+    if (!line.starts_with(absl::StrCat("fuseline_", prefix))) continue;
+    sum += std::stod(std::string(line.substr(line.rfind(' '))));
+  }
+  return sum;
 }
 
 ServerProcess& SharedServer(ForcedLoop loop) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -26,9 +27,9 @@ std::filesystem::path ProgramDir();
 // that crashes leaves nothing behind.
 class ServerProcess {
  public:
-  // Returns when the server is ready. Fails if it exits instead.
+  // Returns when the server is ready. Fails if it exits instead. A variable is NAME=VALUE.
   static absl::StatusOr<std::unique_ptr<ServerProcess>> Start(
-      const std::vector<std::string>& flags = {});
+      const std::vector<std::string>& flags = {}, const std::vector<std::string>& variables = {});
 
   ServerProcess(const ServerProcess&) = delete;
   ServerProcess& operator=(const ServerProcess&) = delete;
@@ -36,6 +37,10 @@ class ServerProcess {
 
   // Sends SIGTERM and waits. Returns the exit status, or 128 plus the signal that ended the server.
   int Stop();
+
+  // The sum of the samples whose name and labels start with "fuseline_" and then `prefix`.
+  double Metric(std::string_view prefix) const;
+  std::string Scrape() const;
 
   Client& client() { return *client_; }
   const std::string& address() const { return address_; }

@@ -23,3 +23,34 @@ def server(bin_dir):
 @pytest.fixture
 def tool(bin_dir, server, tmp_path):
     return Tool(bin_dir, server.address, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cpu_only(bin_dir, server, tmp_path_factory):
+    if "gpu" in Tool(bin_dir, server.address, tmp_path_factory.mktemp("devices")).prints("devices"):
+        pytest.skip("the server runs on a GPU")
+
+
+class Faults:
+    """Cues for tests/support/fault_layer.cc."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def arm(self, fault, argument=""):
+        (self.folder / fault).write_text(str(argument))
+
+    def armed(self, fault):
+        return (self.folder / fault).exists()
+
+    def disarm(self, fault):
+        (self.folder / fault).unlink()
+
+
+@pytest.fixture
+def faults(bin_dir, tmp_path_factory, monkeypatch):
+    """For the servers that the test starts."""
+    folder = tmp_path_factory.mktemp("faults")
+    monkeypatch.setenv("OPENCL_LAYERS", str(bin_dir / "libfuseline-faults.so"))
+    monkeypatch.setenv("FAULTS", str(folder))
+    return Faults(folder)

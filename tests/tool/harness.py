@@ -1,11 +1,12 @@
 """The real server and the real tool, as processes."""
 
+import contextlib
+import http.client
 import itertools
 import json
 import re
 import subprocess
 import time
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +27,10 @@ class Server:
     """A context in which a server runs on loopback."""
 
     def __init__(self, bin_dir, *flags, listen="127.0.0.1:0", log=None):
-        addresses = ["--listen", listen, "--metrics", "127.0.0.1:0"]
+        addresses = ["--listen", listen, "--metrics", "127.0.0.1:0", "--shutdown-grace=0"]
         self.command = [bin_dir / "fuseline-server", *addresses, *flags]
         self.log = log
+        self.exit_status = 0  # That it must end with.
 
     def __enter__(self):
         self.process = subprocess.Popen(
@@ -43,17 +45,31 @@ class Server:
 
     def __exit__(self, *_):
         self.process.terminate()
-        assert self.process.wait(PATIENCE_SECONDS) == 0
+        assert self.process.wait(PATIENCE_SECONDS) == self.exit_status
+
+    def probe(self, path):
+        """The status and the text of a page on the HTTP port."""
+        with contextlib.closing(http.client.HTTPConnection(self.metrics_address)) as connection:
+            connection.request("GET", path)
+            page = connection.getresponse()
+            return page.status, page.read().decode()
 
     def metric(self, prefix):
         """The sum of the series that start with `prefix`."""
-        with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
-            text = page.read().decode()
+        _, text = self.probe("/metrics")
         return sum(map(float, re.findall(rf"^fuseline_{re.escape(prefix)}\S* (\S+)", text, re.M)))
 
     def answered(self):
         """The number of requests that the server has timed."""
         return self.metric("request_duration_seconds_count")
+
+
+def refuses_to_start(bin_dir, folder, *flags):
+    """What the server says."""
+    command = Server(bin_dir, *flags).command
+    ended = subprocess.run(command, cwd=folder, capture_output=True, timeout=PATIENCE_SECONDS)
+    assert ended.returncode in (1, 2), ended.stderr
+    return ended.stderr.decode()
 
 
 class Tool:

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import grpc
 import numpy as np
 import onnx
 import pytest
@@ -66,6 +67,11 @@ class Serving:
         """The number that a `plus` model adds."""
         result = self.client.infer(model, tensors(x=np.zeros((1, 3), np.float32)), **options)
         return result.as_numpy("y")[0, 0]
+
+    def grpc_health(self):
+        """Whether gRPC's standard service says SERVING."""
+        with grpc.insecure_channel(self.server.address) as channel:
+            return channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
 
     def index(self):
         return {model.name: model for model in self.client.get_model_repository_index().models}

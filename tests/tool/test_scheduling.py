@@ -21,11 +21,7 @@ SLOW = {
     "outputs": ["y"],
 }
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _needs_a_cpu_device(bin_dir, server, tmp_path_factory):
-    if "gpu" in Tool(bin_dir, server.address, tmp_path_factory.mktemp("devices")).prints("devices"):
-        pytest.skip("the server runs on a GPU")
+pytestmark = pytest.mark.usefixtures("cpu_only")
 
 
 def request(model, x, **parameters):
@@ -72,6 +68,27 @@ def test_deadlines_timeouts_and_cancellation_take_effect_in_the_queue(blocked):
     assert server.metric("batch_size_sum") == 1
 
 
+def test_a_burst_past_the_queues_limits_is_refused_at_once(bin_dir, tmp_path, faults):
+    limits = ["--max-queued-requests=4", "--max-queued-bytes=1MB"]
+    with (
+        serve(bin_dir, tmp_path, {"plus.json": plus(1)}, *limits) as serving,
+        grpc.insecure_channel(serving.server.address) as channel,
+    ):
+        infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
+        faults.arm("hang")
+        accepted = []
+        for depth, excess in ((1, sample(50_000, 3)), (4, sample(1, 3))):
+            accepted += [
+                infer.future(request("plus", sample(1, 3))) for _ in range(len(accepted), depth)
+            ]
+            wait_until(lambda depth=depth: serving.server.metric("queue_depth") == depth)
+            assert (
+                "the queue is full" in infer.future(request("plus", excess)).exception().details()
+            )
+        faults.disarm("hang")
+        assert all(call.result().model_name == "plus" for call in accepted)
+
+
 def test_a_server_stops_cleanly_while_a_job_runs_for_a_caller_who_has_gone(bin_dir, tmp_path):
     with serve(bin_dir, tmp_path, {"slow.json": SLOW}) as serving:
         with grpc.insecure_channel(serving.server.address) as channel:
@@ -87,14 +104,15 @@ def test_a_high_priority_overtakes_and_a_low_one_waits(blocked):
     calls = []
     for priority in (3, 0, 1):
         calls.append(
-            infer.future(request("slow", np.zeros((1024, 1), np.float32), priority=priority))
+            infer.future(request("slow", np.zeros((3072, 1), np.float32), priority=priority))
         )
         wait_until(lambda: server.metric("queue_depth") > len(calls))
     low, normal, high = calls
     high.result()
+    assert not normal.done()
+    normal.result()
     assert not low.done()
     low.result()
-    assert normal.done()
 
 
 def test_two_devices_each_hold_the_weights_and_take_a_share(bin_dir, tmp_path, monkeypatch):

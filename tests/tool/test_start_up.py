@@ -60,6 +60,13 @@ def test_a_child_that_dies_costs_no_request(bin_dir, tmp_path):
         os.kill(child, signal.SIGKILL)
         assert_same(tool.run("add", X, X), X + X)
         assert child not in children(server)
+    assert FELL_BACK not in (tmp_path / "log").read_text()
+
+
+def test_the_server_compiles_by_itself_where_no_child_gets_a_device(bin_dir, tmp_path, faults):
+    with cold_server(bin_dir, bin_dir, tmp_path) as (_, tool):
+        faults.arm("context")
+        assert_same(tool.run("relu", X), np.maximum(X, 0))
     assert FELL_BACK in (tmp_path / "log").read_text()
 
 
