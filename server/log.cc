@@ -25,6 +25,8 @@ class Sink final : public absl::LogSink {
   explicit Sink(LogFormat format) : format_(format) {}
 
   void Send(const absl::LogEntry& entry) override {
+    // Protobuf reports each string that is not UTF-8, which is a failed call like any other.
+    if (entry.source_basename() == "wire_format_lite.cc") return;
     WriteLog(format_, entry.log_severity(), entry.text_message());
   }
 

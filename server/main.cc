@@ -1,6 +1,7 @@
 // fuseline-server: serves until SIGINT or SIGTERM.
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -41,6 +42,28 @@ void AllowManyFiles() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+// If the server cannot start, it gives none and raises SIGINT.
+void StartAndLoad(const ServerOptions& options, std::promise<std::unique_ptr<Server>>& promise) {
+  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options);
+  if (!started.ok()) {
+    LOG(ERROR) << started.status().message();
+    promise.set_value(nullptr);
+    kill(getpid(), SIGINT);
+    return;
+  }
+  Server& server = **started;
+  promise.set_value(*std::move(started));
+  server.engine().LoadModels();
+  std::cout << "listening on " << server.address() << ", metrics on " << server.metrics_address()
+            << '\n'
+            << std::flush;
+}
+
+template <typename T>
+bool IsReady(const std::future<T>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 // A thread that is stuck in a driver cannot be joined, so the process then ends without unwinding.
 void AwaitOrExit(std::future<void>& done, absl::Time deadline,
                  absl::FunctionRef<void()> last_words) {
@@ -60,9 +83,7 @@ void Stop(std::unique_ptr<Server> server, const std::future<void>& loading,
   });
   if (!server->engine().Liveness().ok()) std::quick_exit(EXIT_FAILURE);
   // Nobody waits for the models any more.
-  if (loading.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-    std::quick_exit(EXIT_SUCCESS);
-  }
+  if (!IsReady(loading)) std::quick_exit(EXIT_SUCCESS);
   std::future<void> freed = std::async(std::launch::async, [&] { server.reset(); });
   AwaitOrExit(freed, deadline + absl::Seconds(2), [] {});
 }
@@ -74,27 +95,23 @@ int Serve(Settings settings) {
   RedirectLog(settings.server.responder.log_format, settings.log_level);
   // This path outlasts a replaced or deleted file.
   settings.server.engine.devices.compiler = {"/proc/self/exe", std::string(kCompilerFlag)};
-  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(settings.server);
-  if (!started.ok()) {
-    LOG(ERROR) << started.status().message();
-    return EXIT_FAILURE;
-  }
-  Server& server = **started;
-  const std::future<void> loading = std::async(std::launch::async, [&server] {
-    server.engine().LoadModels();
-    std::cout << "listening on " << server.address() << ", metrics on " << server.metrics_address()
-              << '\n'
-              << std::flush;
-  });
+  // On a thread of its own, since a driver may hang in it.
+  std::promise<std::unique_ptr<Server>> promise;
+  std::future<std::unique_ptr<Server>> started = promise.get_future();
+  const std::future<void> loading =
+      std::async(std::launch::async, [&] { StartAndLoad(settings.server, promise); });
 
   int signal = 0;
   sigwait(&stop, &signal);
+  if (!IsReady(started)) std::quick_exit(EXIT_SUCCESS);
+  std::unique_ptr<Server> server = started.get();
+  if (server == nullptr) return EXIT_FAILURE;
   LOG(INFO) << "shutting down";
-  server.engine().GoUnready();
+  server->engine().GoUnready();
   // Balancers send calls until they notice. A person at a terminal need not wait for that.
   const timespec grace = absl::ToTimespec(settings.shutdown_grace);
   if (signal == SIGTERM) TEMP_FAILURE_RETRY(sigtimedwait(&stop, nullptr, &grace));
-  Stop(*std::move(started), loading, settings.shutdown_timeout);
+  Stop(std::move(server), loading, settings.shutdown_timeout);
   return EXIT_SUCCESS;
 }
 

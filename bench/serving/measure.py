@@ -150,6 +150,36 @@ def start(rig: Rig, model: Path | None) -> Iterator[Row]:
     yield Row("A tiny model's worst ms during a load", 1000 * max(calls), startup.describe(calls))
 
 
+def scaling(rig: Rig, _: Path | None) -> Iterator[Row]:
+    """Each job at a usual size and at ten times that, on a server whose kernels are compiled."""
+
+    def chain(nodes: int) -> dict[str, object]:
+        steps = [{"name": f"v{i + 1}", "inputs": [f"v{i}"], "softmax": {}} for i in range(nodes)]
+        inputs = [{"name": "v0", "dtype": "F32", "shape": [1, 16]}]
+        return {"inputs": inputs, "nodes": steps, "outputs": [f"v{nodes}"]}
+
+    def cost(models: int, nodes: int, elements: int) -> tuple[float, int]:
+        with tempfile.TemporaryDirectory() as folder:
+            for i in range(models):
+                Path(folder, f"m{i}.json").write_text(json.dumps(chain(nodes)))
+            with Rig(rig.bin_dir, Path(folder), rig.seconds).server() as ours:
+                once = ("--concurrency=1", "--duration=0", "--warm-up=0")
+                command = [rig.bin_dir / "fuseline", "--server", ours.address, "bench", *once]
+                for target in (["m0"], ["relu", f"f32:{elements}"]):
+                    subprocess.run([*command, *target], capture_output=True, check=False)
+                return cpu_seconds(ours.process.pid), resident_bytes(ours.process.pid, "VmHWM")
+
+    least = {"models": 1, "nodes": 10, "elements": 16}
+    cost(**least)
+    base = cost(**least)
+    for name, usual in (("models", 200), ("nodes", 5000), ("elements", 8 << 20)):
+        small, large = (cost(**least | {name: size}) for size in (usual, 10 * usual))
+        for i, (what, unit, scale) in enumerate((("CPU time", "s", 1), ("Memory", "MB", 1e6))):
+            before, after = ((each[i] - base[i]) / scale for each in (small, large))
+            detail = f"{after:.3g} and {before:.3g} {unit}"
+            yield Row(f"{what} for {10 * usual:,} {name}, over a tenth", after / before, detail)
+
+
 def at_equal_p99(name: str, ours: list[Run], theirs: list[Run], at_least: float | None) -> Row:
     """Their best level, against our best whose p99 is no higher."""
     best = max(theirs, key=lambda run: run["goodput"])
@@ -196,7 +226,7 @@ def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {
-    group.__name__: group for group in (tiny, batching, sizes, triton, resnet, start)
+    group.__name__: group for group in (tiny, batching, sizes, scaling, triton, resnet, start)
 }
 
 

@@ -63,9 +63,9 @@ class Rig:
         return float(run["latency_ms"]["p50"])
 
 
-def resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int, field: str = "VmRSS") -> int:
     status = Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(status.split("VmRSS:")[1].split()[0])
+    return 1024 * int(status.split(f"{field}:")[1].split()[0])
 
 
 def cpu_seconds(pid: int) -> float:

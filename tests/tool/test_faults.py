@@ -54,13 +54,15 @@ def probes(serving):
 @pytest.mark.parametrize("fault", ["allocation", "launch", "kernel", "lose"])
 def test_one_fault_costs_no_request(start, faults, fault):
     serving, server = start()
-    if fault == "kernel" and "(gpu)" in serving.log():
+    gpu = "(gpu)" in serving.log()
+    if fault == "kernel" and gpu:
         pytest.skip("on a GPU, a kernel that fails loses the context")
     add_one(serving, sample(1 << 17, 3) + 100)  # Its answer is left in the arena.
     faults.arm(f"{fault}.once")
     add_one(serving, sample(1 << (19 if fault == "allocation" else 17), 3))
     assert not faults.armed(f"{fault}.once")
-    assert server.metric("batch_retries_total") == 1
+    # A GPU's first allocation is pinned memory for the input, which it can do without.
+    assert server.metric("batch_retries_total") == (not gpu or fault != "allocation")
     assert server.metric("device_failures_total") == (fault == "lose")
     assert probes(serving) == (True, True)
 
@@ -175,7 +177,7 @@ def test_past_the_limit_on_compiles_new_graphs_are_refused_and_warm_ones_run(col
         waiting = tool.start("run", "add", X, X, "-o", "sum.npy")
         wait_until(lambda: not faults.armed("compiler_hang.once"))
         assert "--max-compiles" in tool.refuses("run", "mul", X, X, "-o", "y")
-        assert_same(tool.run("relu", X[:50]), np.maximum(X[:50], 0))
+        assert_same(tool.run("relu", -X), np.maximum(-X, 0))
         waiting.communicate()
         assert waiting.returncode == 0
 
@@ -185,7 +187,7 @@ def test_a_damaged_kernel_cache_costs_only_time(cold, tmp_path, damage):
     for _ in range(2):
         with cold() as (server, tool):
             assert_same(tool.run("relu", X), np.maximum(X, 0))
-            assert server.metric("kernel_compiles_total") == 1
+            assert server.metric('cache_hits_total{cache="disk"') == 0
         files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
         for path in files:
             path.write_bytes(damage(path.read_bytes()))

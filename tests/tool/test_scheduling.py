@@ -9,6 +9,7 @@ from harness import DIGITS, Tool, assert_same, sample, wait_until
 from serving import plus, serve
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+RECEIVE_LIMIT = "grpc.max_receive_message_length"
 # About a second of one core, for a few bytes each way.
 SLOW = {
     "inputs": [{"name": "x", "dtype": "F32", "shape": [-1, -1]}],
@@ -87,6 +88,27 @@ def test_a_burst_past_the_queues_limits_is_refused_at_once(bin_dir, tmp_path, fa
             )
         faults.disarm("hang")
         assert all(call.result().model_name == "plus" for call in accepted)
+
+
+def test_two_shapes_in_turn_both_batch_and_a_request_past_any_batch_runs(bin_dir, tmp_path, faults):
+    graph = plus(1, 1)
+    graph["inputs"][0]["shape"] = [-1, -1]
+    with (
+        serve(bin_dir, tmp_path, {"plus.json": graph}, "--max-batch-time=100") as serving,
+        grpc.insecure_channel(serving.server.address, [(RECEIVE_LIMIT, -1)]) as channel,
+    ):
+        server = serving.server
+        infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
+        shapes = [sample(1, 4), sample(1, 8)]
+        for x in [*shapes, sample(9 << 20, 2)]:  # The last is 144 MiB, in and out.
+            assert infer(request("plus", x)).raw_output_contents == [(x + 1).tobytes()]
+        faults.arm("hang")
+        calls = [infer.future(request("plus", x)) for x in shapes * 16]
+        wait_until(lambda: server.metric("queue_depth") == 32)
+        faults.disarm("hang")
+        for call, x in zip(calls, shapes * 16, strict=True):
+            assert call.result().raw_output_contents == [(x + 1).tobytes()]
+        assert server.metric("batch_size_count") <= 3 + 3
 
 
 def test_a_server_stops_cleanly_while_a_job_runs_for_a_caller_who_has_gone(bin_dir, tmp_path):
