@@ -23,7 +23,7 @@ v1::ExecuteRequest Mixed() {
     input.set_name(std::string(size == 100'000 ? 2048 : 1, 'n'));
     input.set_scale(2);
     input.add_shape(size);
-    for (int i = 0; i < size; ++i) input.mutable_data()->push_back(static_cast<char>(i * i));
+    for (int64_t i = 0; i < size; ++i) input.mutable_data()->push_back(static_cast<char>(i * i));
   }
   request.mutable_graph()->add_constants()->set_data(std::string(5000, 'c'));
   return request;
