@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(Fuseline VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSELINE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+set(FUSELINE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize; needs Clang and the tests")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -41,4 +42,5 @@ if(FUSELINE_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
   add_subdirectory(demo)
+  add_subdirectory(tests/sanitizers)
 endif()

@@ -3,6 +3,8 @@
 #   make build         build/bin/fuseline-server and build/bin/fuseline
 #   make demo          classify handwritten digits on a server of its own, then load it
 #   make test          build everything and run the tests
+#   make test-asan     the same under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make test-tsan     the server's tests under ThreadSanitizer
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
 #   make soak          twenty minutes of mixed requests, reloads and faults, with every answer checked
 #   make lint          check formatting, and run the linters
@@ -37,6 +39,17 @@ test: all
 	tools/test-shards $(BIN)/fuseline-tests
 	pytest --bin-dir=$(BIN) tests/tool
 
+.PHONY: test-asan test-tsan
+test-asan: $(BUILD)/asan/build.ninja
+	cmake --build $(<D)
+	tools/sanitized-tests $(<D)
+
+# The files left out are about arithmetic, file formats and scripts.
+test-tsan: $(BUILD)/tsan/build.ninja
+	cmake --build $(<D) --target fuseline fuseline-tests
+	tools/sanitized-tests $(<D) $(patsubst %,--ignore=tests/tool/test_%.py,benchmark bootstrap \
+	  commands graph_files npy_files onnx_import onnx_operators operators)
+
 # oclgrind reports to its log, and exits with the tests' own status. At its default level of
 # optimisation, its compiler makes 128-bit integers that it cannot run.
 oclgrind: all
@@ -70,8 +83,11 @@ env: .env/environment.yml
 # only if it loses its log.
 .env/environment.yml: environment.yml
 	cmp -s $< $@ || { tools/micromamba create --yes --prefix "$(CURDIR)/.env" --file $< && \
-	                  rm -f $(BUILD)/.ninja_log; }
+	                  rm -f $(BUILD)/.ninja_log $(BUILD)/*/.ninja_log; }
 	cp $< $@
 
 $(BUILD)/build.ninja: .env/environment.yml CMakePresets.json
 	cmake --preset default -B $(BUILD)
+
+$(BUILD)/%/build.ninja: .env/environment.yml CMakePresets.json
+	cmake --preset $* -B $(@D)

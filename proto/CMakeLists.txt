@@ -15,8 +15,12 @@ add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.pro
 add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc wire.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor absl::synchronization)
 
-add_library(fuseline_allocator OBJECT allocator.cc)
-target_link_libraries(fuseline_allocator PUBLIC mimalloc PRIVATE fuseline_options)
+if(FUSELINE_SANITIZERS)
+  add_library(fuseline_allocator INTERFACE) # A sanitizer brings its own.
+else()
+  add_library(fuseline_allocator OBJECT allocator.cc)
+  target_link_libraries(fuseline_allocator PUBLIC mimalloc PRIVATE fuseline_options)
+endif()
 
 # Not for the SDK: a client's program may well link other copies.
 add_service_library(fuseline_oip inference/inference.proto)

@@ -126,6 +126,7 @@ def test_new_versions_replace_the_old_under_load_with_no_failed_request(serving)
     assert len(set().union(*seen)) > 1
 
 
+@pytest.mark.resident_memory
 def test_loading_and_unloading_in_a_loop_keeps_memory_flat(serving):
     weights = sample(2 << 20)
     graph = plus(0, 1) | {"constants": [{"name": "c", "file": "c.npy"}]}

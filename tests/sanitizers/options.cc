@@ -1,0 +1,17 @@
+// The sanitizers' settings. They are part of each program, so they hold in whatever environment a
+// test starts it. Reports go to files, where they are found although no test reads the program's
+// output or its exit status.
+
+// NOLINTBEGIN(bugprone-reserved-identifier, misc-use-internal-linkage)
+extern "C" {
+
+const char* __asan_default_options() { return "handle_abort=1:log_path=" FUSELINE_REPORTS; }
+
+const char* __ubsan_default_options() { return "print_stacktrace=1:log_path=" FUSELINE_REPORTS; }
+
+// TSan would see the prebuilt libraries allocate and copy, but not the atomics that order it all.
+const char* __tsan_default_options() {
+  return "handle_abort=1:ignore_interceptors_accesses=1:log_path=" FUSELINE_REPORTS;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, misc-use-internal-linkage)
