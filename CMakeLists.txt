@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.28)
 project(Fuseline VERSION 0.1.0 LANGUAGES C CXX)
 
-option(FUSELINE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(FUSELINE_BUILD_SERVER "Build the server and the tool, and not just the SDK" ${PROJECT_IS_TOP_LEVEL})
+option(FUSELINE_BUILD_TESTS "Build the tests and benchmarks" ${FUSELINE_BUILD_SERVER})
 set(FUSELINE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize; needs Clang and the tests")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -11,17 +12,21 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_package(Protobuf CONFIG REQUIRED)
-foreach(package absl gRPC CLI11 hdr_histogram mimalloc ONNX prometheus-cpp re2)
-  find_package(${package} CONFIG REQUIRED)
-endforeach()
-find_package(OpenCL REQUIRED)
-find_package(OpenSSL REQUIRED)
-# Its own target would bring compression and a TLS client too.
-find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+if(FUSELINE_BUILD_SERVER)
+  foreach(package CLI11 hdr_histogram mimalloc ONNX prometheus-cpp re2)
+    find_package(${package} CONFIG REQUIRED)
+  endforeach()
+  find_package(OpenCL REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  # Its own target would bring compression and a TLS client too.
+  find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+endif()
 
 # What every target is compiled with.
 add_library(fuseline_options INTERFACE)
-target_include_directories(fuseline_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(fuseline_options INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_definitions(fuseline_options INTERFACE ABSL_DEFINE_UNQUALIFIED_STATUS_MACROS
                                                       FUSELINE_VERSION="${PROJECT_VERSION}")
 # Designated initializers leave fields at their defaults on purpose, and GCC mistakes the inline
@@ -33,10 +38,12 @@ target_compile_options(fuseline_options INTERFACE -Wall -Wextra -Wpedantic -Wsha
 # Each folder links only the folders below it, so a dependency that points upward fails to link.
 add_subdirectory(graph)
 add_subdirectory(proto)
-add_subdirectory(files)
-add_subdirectory(kernels)
-add_subdirectory(worker)
-add_subdirectory(server)
+if(FUSELINE_BUILD_SERVER)
+  add_subdirectory(files)
+  add_subdirectory(kernels)
+  add_subdirectory(worker)
+  add_subdirectory(server)
+endif()
 add_subdirectory(client)
 if(FUSELINE_BUILD_TESTS)
   add_subdirectory(tests)

@@ -1,4 +1,4 @@
-// A gRPC channel with a connection of its own, and the credentials that its calls carry.
+// A gRPC channel with a connection of its own to each replica, and the credentials for its calls.
 
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "client/credentials.h"
+#include "fuseline/client.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/generic/generic_stub_callback.h"
@@ -19,7 +19,7 @@ namespace fuseline {
 // Thread-safe.
 class Channel {
  public:
-  Channel(std::string target, const Credentials& credentials);
+  Channel(std::string target, const ClientOptions& options);
 
   const std::shared_ptr<grpc::Channel>& grpc() const { return channel_; }
   std::unique_ptr<grpc::ClientContext> NewContext() const;

@@ -1,4 +1,4 @@
-#include "client/client.h"
+#include "fuseline/client.h"
 
 #include <algorithm>
 #include <atomic>
@@ -9,13 +9,11 @@
 #include <thread>
 #include <utility>
 
-#include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
 #include "absl/status/status_macros.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "client/connection.h"
+#include "client/kept_graphs.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "proto/calls_in_flight.h"
 #include "proto/status_codec.h"
@@ -24,7 +22,6 @@ namespace fuseline {
 namespace {
 
 constexpr std::string_view kExecute = "Execute";
-constexpr std::string_view kRegisterGraph = "RegisterGraph";
 
 // A larger request gains little from a stream, and would hold up the others there.
 constexpr size_t kMostStreamedBytes = 32 << 10;
@@ -64,7 +61,7 @@ class Client::Impl {
  public:
   Impl(const std::string& target, const ClientOptions& options) : options_(options) {
     for (int i = 0; i < std::max(options.connections, 1); ++i) {
-      connections_.emplace_back(Channel(target, options.credentials), options.timeout);
+      connections_.emplace_back(Channel(target, options), options.timeout);
     }
   }
 
@@ -77,20 +74,22 @@ class Client::Impl {
     }
     const auto bytes = std::make_shared<const std::string>(request.SerializeAsString());
     Connection& connection = connections_[Train() % connections_.size()];
-    done = Counted(std::move(done));
-    if (request.has_graph_id()) {
-      done = [this, &connection, bytes, id = request.graph_id(), deadline = Deadline(),
-              done = std::move(done)](absl::StatusOr<v1::ExecuteResponse> result) mutable {
-        if (!absl::IsNotFound(result.status())) {
-          done(std::move(result));
-          return;
-        }
-        const grpc::Slice slice(*bytes);
-        Recover(connection, {kExecute, {&slice, 1}, deadline}, id, result.status(),
-                std::move(done));
-      };
-    }
-    connection.Stream(bytes, std::move(done));
+    connection.Stream(bytes, [this, &connection, bytes, id = request.graph_id(),
+                              deadline = Deadline(), done = Counted(std::move(done))](
+                                 absl::StatusOr<v1::ExecuteResponse> result) mutable {
+      const bool again = absl::IsUnavailable(result.status()) && options_.attempts > 1;
+      if (!again && !absl::IsNotFound(result.status())) {
+        done(std::move(result));
+        return;
+      }
+      const grpc::Slice slice(*bytes);
+      const Rpc call = {kExecute, {&slice, 1}, deadline};
+      if (again) {  // gRPC repeats only calls of their own.
+        Send(connection, call, id, std::move(done));
+      } else {
+        SendWithGraph(connection, call, id, result.status(), std::move(done));
+      }
+    });
   }
 
   // `graph_id` names the graph that the request needs, if any.
@@ -102,18 +101,9 @@ class Client::Impl {
       done(request.status());
       return;
     }
-    const Connection& connection = connections_[turn_++ % connections_.size()];
-    const Rpc call{method, *std::move(request), Deadline()};
-    // Only a call that may be repeated keeps its bytes.
-    Rpc kept = graph_id.empty() ? Rpc() : call;
-    connection.Start(call, [this, &connection, kept, graph_id,
-                            done = std::move(done)](const auto& reply) mutable {
-      if (!absl::IsNotFound(reply.status())) {
-        done(Parse<Response>(reply));
-        return;
-      }
-      this->Recover(connection, kept, graph_id, reply.status(), std::move(done));
-    });
+    Send(connections_[turn_++ % connections_.size()],
+         {method, graphs_.Before(graph_id, *request).value_or(*request), Deadline()}, graph_id,
+         std::move(done));
   }
 
   template <typename Response>
@@ -124,10 +114,7 @@ class Client::Impl {
     });
   }
 
-  void Remember(const std::string& graph_id, const grpc::ByteBuffer& registration) {
-    const absl::MutexLock lock(mutex_);
-    registrations_.try_emplace(graph_id, registration);
-  }
+  KeptGraphs& graphs() { return graphs_; }
 
  private:
   absl::Time Deadline() const { return absl::Now() + options_.timeout; }
@@ -140,33 +127,29 @@ class Client::Impl {
     };
   }
 
-  // Registers the graph that a server did not find, if it can, and repeats the call. Both stay on
-  // the connection that failed: behind a balancer, it leads to the replica that lacks the graph.
   template <typename Response>
-  void Recover(const Connection& connection, const Rpc& call, const std::string& graph_id,
-               const absl::Status& not_found, ResponseCallback<Response> done) {
-    const std::optional<grpc::ByteBuffer> registration = Recall(graph_id);
-    if (!registration) {
+  void Send(const Connection& connection, const Rpc& call, const std::string& graph_id,
+            ResponseCallback<Response> done) {
+    connection.Start(call, [this, &connection, kept = graph_id.empty() ? Rpc() : call, graph_id,
+                            done = std::move(done)](const auto& reply) mutable {
+      absl::IsNotFound(reply.status())
+          ? this->SendWithGraph(connection, kept, graph_id, reply.status(), std::move(done))
+          : done(Parse<Response>(reply));
+    });
+  }
+
+  // Repeats a call whose graph a server did not find, if the client has it.
+  template <typename Response>
+  void SendWithGraph(const Connection& connection, const Rpc& call, const std::string& graph_id,
+                     const absl::Status& not_found, ResponseCallback<Response> done) {
+    const std::optional<grpc::ByteBuffer> request = graphs_.AfterMiss(graph_id, call.request);
+    if (!request) {
       done(not_found);
       return;
     }
-    connection.Start({kRegisterGraph, *registration, call.deadline},
-                     [&connection, call, done = std::move(done)](const auto& registered) mutable {
-                       if (!registered.ok()) {
-                         done(registered.status());
-                         return;
-                       }
-                       connection.Start(call, [done = std::move(done)](const auto& reply) mutable {
-                         done(Parse<Response>(reply));
-                       });
-                     });
-  }
-
-  std::optional<grpc::ByteBuffer> Recall(const std::string& graph_id) {
-    const absl::MutexLock lock(mutex_);
-    const auto found = registrations_.find(graph_id);
-    if (found == registrations_.end()) return std::nullopt;
-    return found->second;
+    connection.Start(
+        {call.method, *request, call.deadline},
+        [done = std::move(done)](const auto& reply) mutable { done(Parse<Response>(reply)); });
   }
 
   const ClientOptions options_;
@@ -174,10 +157,15 @@ class Client::Impl {
   std::atomic<size_t> turn_ = 0;
 
   CallsInFlight calls_;
-
-  absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, grpc::ByteBuffer> registrations_ ABSL_GUARDED_BY(mutex_);
+  KeptGraphs graphs_;
 };
+
+std::optional<v1::ValidationFailure> ValidationFailureOf(const absl::Status& status) {
+  const v1::StatusDetails details = ToDetails(status);
+  v1::ValidationFailure failure;
+  if (details.details().empty() || !details.details(0).UnpackTo(&failure)) return std::nullopt;
+  return failure;
+}
 
 Client::Client(const std::string& target, const ClientOptions& options)
     : impl_(std::make_unique<Impl>(target, options)) {}
@@ -202,12 +190,14 @@ absl::StatusOr<v1::ExplainResponse> Client::Explain(const v1::ExecuteRequest& re
 }
 
 absl::StatusOr<std::string> Client::RegisterGraph(const v1::Graph& graph) {
-  v1::RegisterGraphRequest request;
-  *request.mutable_graph() = graph;
-  ASSIGN_OR_RETURN(const grpc::ByteBuffer registration, Serialize(request));
-  ASSIGN_OR_RETURN(const v1::RegisterGraphResponse response,
-                   impl_->Await<v1::RegisterGraphResponse>(kRegisterGraph, registration));
-  impl_->Remember(response.graph_id(), registration);
+  const absl::Cord bytes = graph.SerializeAsCord();
+  if (bytes.empty() && graph.ByteSizeLong() > 0) return Serialize(graph).status();
+  absl::Cord registration;
+  AppendField(v1::RegisterGraphRequest::kGraphFieldNumber, bytes, registration);
+  ASSIGN_OR_RETURN(
+      const v1::RegisterGraphResponse response,
+      impl_->Await<v1::RegisterGraphResponse>("RegisterGraph", ToByteBuffer(registration)));
+  impl_->graphs().Add(response.graph_id(), bytes);
   return response.graph_id();
 }
 

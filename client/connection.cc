@@ -5,6 +5,17 @@
 #include "absl/strings/str_cat.h"
 
 namespace fuseline {
+namespace {
+
+// A stream's calls were not refused just because it was cut, however a proxy words that.
+grpc::Status AsEnding(const grpc::Status& status) {
+  const grpc::StatusCode code = status.error_code();
+  if (status.ok()) return {grpc::UNAVAILABLE, "the server ended the stream"};
+  if (code != grpc::CANCELLED && code != grpc::INTERNAL && code != grpc::UNKNOWN) return status;
+  return {grpc::UNAVAILABLE, status.error_message()};
+}
+
+}  // namespace
 
 Connection::Connection(Channel channel, absl::Duration timeout)
     : channel_(std::move(channel)), timeout_(timeout) {}
@@ -44,8 +55,7 @@ std::shared_ptr<CallStream> Connection::StreamOtherThan(const CallStream* broken
   std::erase_if(retired_, [](const std::weak_ptr<CallStream>& each) { return each.expired(); });
   ++open_streams_;
   return stream_ = CallStream::Open(channel_, timeout_, [this](const grpc::Status& status) {
-           absl::Status error = status.ok() ? absl::UnavailableError("the server ended the stream")
-                                            : channel_.Describe(status);
+           absl::Status error = channel_.Describe(AsEnding(status));
            const absl::MutexLock ended(mutex_);
            --open_streams_;
            return error;

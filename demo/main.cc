@@ -13,12 +13,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/blocking_counter.h"
-#include "client/client.h"
 #include "client/load/fuseline_driver.h"
 #include "client/load/load.h"
 #include "client/load/text_report.h"
 #include "files/graph_file.h"
 #include "files/npy.h"
+#include "fuseline/client.h"
 #include "tests/support/server_process.h"
 
 namespace fuseline {

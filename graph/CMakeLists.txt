@@ -3,6 +3,10 @@ add_library(fuseline_tensor STATIC failure.cc tensor.cc)
 target_link_libraries(fuseline_tensor PUBLIC fuseline_options absl::cord absl::inlined_vector
                       absl::status_macros absl::statusor absl::strings)
 
+if(NOT FUSELINE_BUILD_SERVER)
+  return()
+endif()
+
 add_library(fuseline_graph STATIC builder.cc infer.cc ops/attention.cc ops/convolution.cc ops/indexing.cc ops/elementwise.cc
             ops/gemm.cc ops/image.cc ops/operand.cc ops/product.cc ops/reduction.cc ops/view.cc
             ops/window.cc)

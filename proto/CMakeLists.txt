@@ -2,7 +2,7 @@
 function(add_service_library target service)
   add_library(${target} STATIC ${service} ${ARGN})
   target_link_libraries(${target} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
-  target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
   protobuf_generate(TARGET ${target} LANGUAGE cpp)
   protobuf_generate(TARGET ${target} PROTOS ${service} LANGUAGE grpc
                     GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
@@ -14,6 +14,10 @@ add_service_library(fuseline_api fuseline/v1/service.proto fuseline/v1/graph.pro
 
 add_library(fuseline_proto STATIC status_codec.cc tensor_codec.cc transport.cc wire.cc)
 target_link_libraries(fuseline_proto PUBLIC fuseline_api fuseline_tensor absl::synchronization)
+
+if(NOT FUSELINE_BUILD_SERVER)
+  return()
+endif()
 
 if(FUSELINE_SANITIZERS)
   add_library(fuseline_allocator INTERFACE) # A sanitizer brings its own.

@@ -19,6 +19,7 @@ grpc::ChannelArguments ClientArguments() {
   // gRPC's own back-off grows to two minutes, during which a restarted server goes unnoticed.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);  // Likewise a new replica.
   return arguments;
 }
 

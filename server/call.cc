@@ -185,23 +185,21 @@ absl::Status InferAndCheckTypes(std::vector<TensorType> inputs, const RequestLim
   return limits.Check(*call.signature);
 }
 
-absl::Status Decode(const v1::ExecuteRequest& request, Registry& registry, const Decoding& how,
-                    const RequestLimits& limits, Call& call) {
-  Inputs inputs;
-  if (request.has_operation()) {
-    ASSIGN_OR_RETURN(inputs, DecodeOperation(request, registry, how, call));
-  } else if (request.has_graph()) {
-    ASSIGN_OR_RETURN(inputs, DecodeOneOffGraph(request, registry, how, call));
-  } else if (request.has_graph_id()) {
-    ASSIGN_OR_RETURN(call.graph, registry.Find(request.graph_id()));
-    ASSIGN_OR_RETURN(inputs,
-                     BindInputs(request.inputs(), *call.graph, call.graph->inputs.size(), how));
-  } else {
+absl::Status Check(const v1::ExecuteRequest& request, Inputs inputs, const RequestLimits& limits,
+                   Call& call) {
+  RETURN_IF_ERROR(InferAndCheckTypes(Adopt(std::move(inputs), call), limits, call));
+  return CheckDeclaredOutputs(request.outputs(), call);
+}
+
+absl::Status DecodeOneOff(const v1::ExecuteRequest& request, Registry& registry,
+                          const Decoding& how, const RequestLimits& limits, Call& call) {
+  if (!request.has_operation() && !request.has_graph()) {
     return Invalid(Reason::kBadGraph,
                    "the request needs an operation, a graph or a graph id, or else a model");
   }
-  RETURN_IF_ERROR(InferAndCheckTypes(Adopt(std::move(inputs), call), limits, call));
-  return CheckDeclaredOutputs(request.outputs(), call);
+  const auto decode = request.has_operation() ? DecodeOperation : DecodeOneOffGraph;
+  ASSIGN_OR_RETURN(Inputs inputs, decode(request, registry, how, call));
+  return Check(request, std::move(inputs), limits, call);
 }
 
 }  // namespace
@@ -213,13 +211,26 @@ void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor)
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, Registry& registry,
                                 const Decoding& how, const RequestLimits& limits) {
+  if (request.has_graph_id()) {
+    ASSIGN_OR_RETURN(std::shared_ptr<const Graph> graph, registry.Find(request.graph_id()));
+    return From(request, std::move(graph), how, limits);
+  }
   Call call;
-  absl::Status status = Decode(request, registry, how, limits, call);
+  absl::Status status = DecodeOneOff(request, registry, how, limits, call);
   if (status.ok()) return call;
   // Whatever is wrong with a lone operation is that operation's fault.
   const std::optional<Failure> failure = GetFailure(status);
   if (!request.has_operation() || !failure || !failure->node.empty()) return status;
   return AtNode(status, OperatorName(request.operation()), NameOfOperation(request.operation()));
+}
+
+absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request,
+                                std::shared_ptr<const Graph> graph, const Decoding& how,
+                                const RequestLimits& limits) {
+  ASSIGN_OR_RETURN(Inputs inputs, BindInputs(request.inputs(), *graph, graph->inputs.size(), how));
+  Call call = {.graph = std::move(graph)};
+  RETURN_IF_ERROR(Check(request, std::move(inputs), limits, call));
+  return call;
 }
 
 absl::StatusOr<Call> Call::From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,

@@ -40,7 +40,12 @@ struct Call {
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, Registry& registry,
                                    const Decoding& how = {}, const RequestLimits& limits = {});
 
-  // Likewise for a request whose target is `model`.
+  // Likewise for a request whose target is this registered graph.
+  static absl::StatusOr<Call> From(const v1::ExecuteRequest& request,
+                                   std::shared_ptr<const Graph> graph, const Decoding& how,
+                                   const RequestLimits& limits);
+
+  // Or `model`.
   static absl::StatusOr<Call> From(const v1::ExecuteRequest& request, std::shared_ptr<Model> model,
                                    const Decoding& how = {}, const RequestLimits& limits = {});
   // `names` has one for each of `inputs`. If all are empty, the inputs are in the model's order.

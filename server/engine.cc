@@ -94,6 +94,11 @@ absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Dec
   if (!v1::Priority_IsValid(request.priority())) {
     return Invalid(Reason::kBadInput, "unknown priority ", request.priority());
   }
+  if (request.keep_graph() && request.has_graph()) {
+    const auto check = [this](const auto& decoded) { return limits_.Check(*decoded); };
+    ASSIGN_OR_RETURN(auto kept, Keep(request.graph(), *how.payloads, check));
+    return Call::From(request, std::move(kept), how, limits_);
+  }
   if (!request.has_model()) return Call::From(request, registry_, how, limits_);
   ASSIGN_OR_RETURN(served, models_->Find(request.model()));
   return Call::From(request, served->model, how, limits_);
@@ -185,19 +190,30 @@ absl::Status Engine::Explain(const v1::ExecuteRequest& request, const Payloads& 
   return absl::OkStatus();
 }
 
-absl::Status Engine::RegisterGraph(const v1::RegisterGraphRequest& request,
-                                   v1::RegisterGraphResponse* response) {
-  const std::string id = GraphId(request.graph());
-  if (!registry_.Find(id).ok()) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, DecodeGraph(request.graph(), id));
-    RETURN_IF_ERROR(registry_.CheckRoom(*graph));
-    RETURN_IF_ERROR(WarmUp(graph, workers_, limits_));
-    // If another call registered it meanwhile, the devices must hold that call's copy.
-    if (const auto kept = registry_.Add(graph); kept != graph) {
-      RETURN_IF_ERROR(WarmUp(kept, workers_, limits_));
-    }
+absl::StatusOr<std::shared_ptr<const Graph>> Engine::Keep(v1::Graph message,
+                                                          const Payloads& payloads,
+                                                          Preparation prepare) {
+  for (auto* tensors : {message.mutable_inputs(), message.mutable_constants()}) {
+    for (v1::Tensor& tensor : *tensors) payloads.Restore(tensor.mutable_data());
   }
-  response->set_graph_id(id);
+  const std::string id = GraphId(message);
+  if (auto known = registry_.Find(id); known.ok()) return known;
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, DecodeGraph(message, id));
+  RETURN_IF_ERROR(registry_.CheckRoom(*graph));
+  RETURN_IF_ERROR(prepare(graph));
+  std::shared_ptr<const Graph> kept = registry_.Add(graph);
+  // If another call registered it meanwhile, the devices must hold that call's copy.
+  if (kept != graph) {
+    RETURN_IF_ERROR(prepare(kept));
+  }
+  return kept;
+}
+
+absl::Status Engine::RegisterGraph(v1::Graph graph, const Payloads& payloads,
+                                   v1::RegisterGraphResponse* response) {
+  const auto warm_up = [this](const auto& decoded) { return WarmUp(decoded, workers_, limits_); };
+  ASSIGN_OR_RETURN(const auto kept, Keep(std::move(graph), payloads, warm_up));
+  response->set_graph_id(kept->id);
   return absl::OkStatus();
 }
 

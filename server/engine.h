@@ -93,7 +93,7 @@ class Engine {
   absl::Status Explain(const v1::ExecuteRequest& request, const Payloads& payloads,
                        v1::ExplainResponse* response);
   // Blocks while kernels compile.
-  absl::Status RegisterGraph(const v1::RegisterGraphRequest& request,
+  absl::Status RegisterGraph(v1::Graph graph, const Payloads& payloads,
                              v1::RegisterGraphResponse* response);
   void ListDevices(v1::ListDevicesResponse* response) const;
   void ListModels(v1::ListModelsResponse* response) const;
@@ -127,6 +127,11 @@ class Engine {
   // Moves on to that phase, if it is a later one, and acts on the devices' health.
   void Refresh(Phase phase);
   int64_t Count(Health health) const;
+
+  // Decodes it, and calls `prepare`, only if it is not registered yet.
+  using Preparation = absl::FunctionRef<absl::Status(const std::shared_ptr<const Graph>&)>;
+  absl::StatusOr<std::shared_ptr<const Graph>> Keep(v1::Graph message, const Payloads& payloads,
+                                                    Preparation prepare);
 
   // Sets `served` if the request is to a model.
   absl::StatusOr<Call> Decode(const v1::ExecuteRequest& request, const Decoding& how,

@@ -23,12 +23,7 @@ std::unique_ptr<grpc::Service> MakeService(Engine& engine, Responder& respond) {
       [&engine](auto& in, auto& out) { return engine.Explain(in.request, in.payloads, &out); });
   respond.ServeOffThread<v1::RegisterGraphRequest, v1::RegisterGraphResponse>(
       routes->Unary("RegisterGraph"), [&engine](auto& in, auto& out) {
-        v1::Graph& graph = *in.request.mutable_graph();
-        for (auto* tensors : {graph.mutable_inputs(), graph.mutable_constants()}) {
-          for (v1::Tensor& tensor : *tensors) in.payloads.Restore(tensor.mutable_data());
-        }
-        in.payloads = {};
-        return engine.RegisterGraph(in.request, &out);
+        return engine.RegisterGraph(std::move(*in.request.mutable_graph()), in.payloads, &out);
       });
   respond.ServeNow<v1::ListDevicesRequest, v1::ListDevicesResponse>(
       routes->Unary("ListDevices"), [&engine](auto& /*in*/, auto& out) {

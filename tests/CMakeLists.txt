@@ -6,7 +6,7 @@ add_library(fuseline_test_support STATIC support/reference/array.cc
             support/reference/elementwise.cc support/reference/images.cc
             support/reference/products.cc support/reference/reductions.cc support/reference.cc
             support/requests.cc support/server_process.cc support/tensors.cc support/verify.cc)
-target_link_libraries(fuseline_test_support PUBLIC fuseline_client absl::log absl::check)
+target_link_libraries(fuseline_test_support PUBLIC fuseline_client fuseline_proto absl::log absl::check)
 target_compile_definitions(fuseline_test_support PRIVATE
                            FUSELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Under -Wpedantic, Clang finds fault with the annotations inside Abseil's CHECK.
@@ -24,3 +24,7 @@ add_dependencies(fuseline-tests fuseline fuseline-faults fuseline-server)
 add_library(fuseline-faults MODULE support/fault_layer.cc)
 target_link_libraries(fuseline-faults PRIVATE fuseline_options)
 set_target_properties(fuseline-faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# For the compiler's warnings and the linter. A test builds it as the project that it is.
+add_library(fuseline_example OBJECT ${PROJECT_SOURCE_DIR}/client/example/main.cc)
+target_link_libraries(fuseline_example PRIVATE Fuseline::client fuseline_options)

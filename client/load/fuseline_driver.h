@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "client/client.h"
 #include "client/load/driver.h"
+#include "fuseline/client.h"
 
 namespace fuseline {
 

@@ -41,7 +41,7 @@ absl::Status ParseReply(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& 
 InferenceChannels::InferenceChannels(std::string server, const ClientOptions& options)
     : server_(std::move(server)), infer_path_(Path("ModelInfer")) {
   for (int i = 0; i < options.connections; ++i) {
-    channels_.emplace_back(server_, options.credentials).grpc()->GetState(/*try_to_connect=*/true);
+    channels_.emplace_back(server_, options).grpc()->GetState(/*try_to_connect=*/true);
   }
 }
 

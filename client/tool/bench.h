@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "client/client.h"
 #include "client/load/study.h"
 #include "client/tool/request.h"
+#include "fuseline/client.h"
 
 namespace fuseline {
 
 struct BenchArguments {
+  int attempts = 1;
   bool open_inference = false;
   bool shared_memory = false;
   v1::Priority priority = v1::NORMAL;

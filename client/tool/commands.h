@@ -6,8 +6,8 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "client/client.h"
 #include "client/tool/request.h"
+#include "fuseline/client.h"
 
 namespace fuseline {
 

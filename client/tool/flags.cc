@@ -87,6 +87,11 @@ void AddCallFlags(CLI::App& bench, ClientOptions& client, RequestArguments& requ
   bench.add_option("--connections", client.connections, "Connections to the server")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
+  AddNumber(
+      bench, "--attempts", "N", {1, 5, true},
+      [&arguments](double n) { arguments.attempts = static_cast<int>(n); },
+      "Repeat a call that is UNAVAILABLE, as the SDKs do with 5")
+      ->default_str("1");
   AddChoice(bench, "--priority", arguments.priority,
             {{"normal", v1::NORMAL}, {"high", v1::HIGH}, {"low", v1::LOW}}, "Of every request");
   bench.add_option("--batch", request.batch, "The free first size of a model's declared inputs")

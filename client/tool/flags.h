@@ -3,9 +3,9 @@
 #pragma once
 
 #include "CLI/CLI.hpp"
-#include "client/client.h"
 #include "client/tool/bench.h"
 #include "client/tool/request.h"
+#include "fuseline/client.h"
 
 namespace fuseline {
 

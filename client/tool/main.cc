@@ -118,7 +118,10 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
 
-  if (bench->parsed()) return Report(BenchCommand(server, client_options, arguments, load));
+  if (bench->parsed()) {
+    client_options.attempts = load.attempts;
+    return Report(BenchCommand(server, client_options, arguments, load));
+  }
   Client client(server, client_options);
   if (run->parsed() || infer->parsed()) return Report(RunCommand(client, arguments, output_files));
   if (validate->parsed()) return Report(ValidateCommand(client, arguments));

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/client.h"
 #include "client/tool/target.h"
+#include "fuseline/client.h"
 
 namespace fuseline {
 

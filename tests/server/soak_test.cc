@@ -219,13 +219,13 @@ class Soak : public testing::Test {
     Count("reloads");
   }
 
-  void InjectFault() {
-    // Those that empty the caches are rare, so that the caches fill too.
+  // A new context frees all that the old one held, so those faults are rare, and end early.
+  void InjectFault(bool may_rebuild) {
     const int turn = faults++;
     std::string fault =
         std::array{"launch", "allocation", "kernel", "compile", "compiler_crash"}[turn % 5];
-    if (turn % 40 == 3) fault = "lose";
-    if (turn % 120 == 6) fault = "hang";
+    if (may_rebuild && turn % 40 == 3) fault = "lose";
+    if (may_rebuild && turn % 120 == 6) fault = "hang";
     const fs::path armed = folder / (fault + ".once");
     std::ofstream(armed).close();
     Count("armed " + fault);
@@ -263,9 +263,10 @@ double Median(absl::Span<const double> samples) {
 TEST_F(Soak, NoAnswerIsWrongOrMissingAndMemoryStaysFlat) {
   const char* given = secure_getenv("SOAK_SECONDS");
   const int seconds = std::clamp(given == nullptr ? 20 : std::stoi(given), 4, 7200);
-  Client streaming(server->address(), {.timeout = kPatience});
-  Client unary(server->address(), {.timeout = kPatience, .stream = false});
-  const Channel channel(server->address(), {});
+  const absl::Time last_quarter = absl::Now() + absl::Seconds(0.75 * seconds);
+  Client streaming(server->address(), {.timeout = kPatience, .attempts = 1});
+  Client unary(server->address(), {.timeout = kPatience, .stream = false, .attempts = 1});
+  const Channel channel(server->address(), {.attempts = 1});
   const std::vector<std::pair<int, std::function<void(Requests&)>>> actors = {
       {0, [&](Requests& each) { CallOperator(streaming, each); }},
       {0, [&](Requests& each) { CallOperator(unary, each); }},
@@ -281,7 +282,7 @@ TEST_F(Soak, NoAnswerIsWrongOrMissingAndMemoryStaysFlat) {
       {200, [&](Requests& each) { CallImpatiently(each); }},
       {3000, [&](Requests&) { KillAClient(); }},
       {1000, [&](Requests& each) { Reload(channel, each); }},
-      {1000, [&](Requests&) { InjectFault(); }}};
+      {1000, [&](Requests&) { InjectFault(absl::Now() < last_quarter); }}};
 
   std::vector<double> megabytes;
   {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/client.h"
+#include "fuseline/client.h"
 #include "kernels/target.h"
 
 namespace fuseline::test {

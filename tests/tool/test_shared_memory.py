@@ -2,12 +2,13 @@
 
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from harness import assert_same, sample
+from harness import assert_same, sample, wait_until
 from serving import plus, refused, serve, tensors
 
 PAIR = [{"name": name, "dtype": "F32", "shape": [-1, 3]} for name in "ab"]
@@ -123,6 +124,28 @@ def test_memory_that_shrinks_fails_only_its_own_calls(client, memory):
         client.infer("plus", tensors(x=x), outputs=output(24))
     assert memory.stat().st_size == 10
     assert_same(client.infer("plus", tensors(x=x)).as_numpy("y"), x + 1)
+
+
+@pytest.mark.parametrize("fault", ["unregistered", "shrunk"])
+def test_a_region_that_goes_during_a_call_fails_that_call_alone(bin_dir, tmp_path, faults, fault):
+    path, x = Path("/dev/shm") / f"fuseline-test-{uuid.uuid4()}", sample(2, 3)
+    with (
+        serve(bin_dir, tmp_path, MODELS, "--shared-memory") as serving,
+        ThreadPoolExecutor(2) as pool,
+        path.open("w+b") as file,
+    ):
+        file.truncate(SIZE)
+        serving.client.register_system_shared_memory("r", f"/{path.name}", SIZE)
+        path.unlink()
+        faults.arm("hang")
+        placed = pool.submit(serving.client.infer, "plus", tensors(x=x), outputs=output(24))
+        plain = pool.submit(serving.client.infer, "plus", tensors(x=x))
+        wait_until(lambda: serving.server.metric("queue_depth") == 2)
+        file.truncate(0) if fault == "shrunk" else serving.client.unregister_system_shared_memory()
+        faults.disarm("hang")
+        assert 'region "r"' in placed.exception().message()
+        assert_same(plain.result().as_numpy("y"), x + 1)
+        assert not any(file.read())
 
 
 def test_it_is_off_by_default(server):

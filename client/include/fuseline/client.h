@@ -3,12 +3,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "client/credentials.h"
+#include "fuseline/credentials.h"
 #include "fuseline/v1/service.pb.h"
 
 namespace fuseline {
@@ -21,11 +22,16 @@ struct ClientOptions {
   // Whether small requests share streams. Behind a proxy that balances calls, and not connections,
   // turn this off: a stream stays with one replica for seconds at a time.
   bool stream = true;
+  // How often a call is made, from 1 to 5, while no server answers it or it is UNAVAILABLE. Each
+  // attempt goes to the next replica.
+  int attempts = 5;
   Credentials credentials;
 };
 
-// Calls a server. service.proto describes each call and its errors; GetFailure reads the reason of
-// an INVALID_ARGUMENT, and UNAVAILABLE means that no server answers, or that a model is not ready.
+// Why a call failed with INVALID_ARGUMENT, or nothing for any other status.
+std::optional<v1::ValidationFailure> ValidationFailureOf(const absl::Status& status);
+
+// Calls a server, or its replicas in turn. service.proto describes each call and its errors.
 // Messages may be as large as protobuf allows, 2 GiB.
 //
 // Thread-safe.
@@ -33,7 +39,8 @@ class Client {
  public:
   using ExecuteCallback = absl::AnyInvocable<void(absl::StatusOr<v1::ExecuteResponse>)>;
 
-  // `target` is HOST:PORT or any other gRPC name. Connects at the first call.
+  // `target` is HOST:PORT, where each address of the host is a replica, or any other gRPC name,
+  // such as ipv4:10.0.0.1:8001,10.0.0.2:8001 or unix:PATH. Connects at the first call.
   explicit Client(const std::string& target, const ClientOptions& options = {});
 
   // Waits until every callback has returned, so it must not run inside one.
@@ -49,8 +56,8 @@ class Client {
   absl::StatusOr<v1::ExplainResponse> Explain(const v1::ExecuteRequest& request);
 
   // Returns the graph's id. The client keeps a copy of the graph for as long as it lives: when a
-  // server does not know the id, having restarted or dropped the graph, the client registers it
-  // again and repeats the call.
+  // server does not know the id, having restarted or dropped the graph, the client repeats the call
+  // with the graph.
   absl::StatusOr<std::string> RegisterGraph(const v1::Graph& graph);
 
   absl::StatusOr<v1::ListDevicesResponse> ListDevices();
