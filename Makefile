@@ -8,7 +8,7 @@
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
 #   make soak          twenty minutes of mixed requests, reloads and faults, with every answer checked
 #   make lint          check formatting, and run the linters
-#   make format        reformat the sources
+#   make format        reformat the sources, and copy the API's schema into the Python SDK
 #   make gpu-archive   pack the programs, tests and benchmarks for a GPU host
 
 BUILD := build
@@ -69,6 +69,7 @@ lint: all
 
 format: env
 	clang-format -i $(SOURCES)
+	protoc -Iproto --include_imports -o client/python/fuseline/api.binpb fuseline/v1/service.proto
 	ruff check --select I --fix
 	ruff format
 

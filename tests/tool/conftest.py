@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,22 @@ def faults(bin_dir, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OPENCL_LAYERS", str(bin_dir / "libfuseline-faults.so"))
     monkeypatch.setenv("FAULTS", str(folder))
     return Faults(folder)
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """Two authorities, `ca` and `other`, each with a server and a client."""
+    folder = tmp_path_factory.mktemp("pki")
+
+    def issue(name, *flags):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+        command = ["openssl", "req", "-x509", *key, *files, *flags]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    for ca in ("ca", "other"):
+        issue(ca)
+        signed = ["-CA", f"{ca}.pem", "-CAkey", f"{ca}.key"]
+        issue(f"{ca}-server", *signed, "-addext", "subjectAltName=IP:127.0.0.1,DNS:fuseline.test")
+        issue(f"{ca}-client", *signed)
+    return folder

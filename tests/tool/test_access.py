@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import grpc
 import numpy as np
@@ -19,25 +18,6 @@ X = sample(1, 3)
 
 def bearer(token):
     return {"headers": {"authorization": f"Bearer {token}"}}
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    """Two authorities, `ca` and `other`, each with a server and a client."""
-    folder = tmp_path_factory.mktemp("pki")
-
-    def issue(name, *flags):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
-        command = ["openssl", "req", "-x509", *key, *files, *flags]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-    for ca in ("ca", "other"):
-        issue(ca)
-        signed = ["-CA", f"{ca}.pem", "-CAkey", f"{ca}.key"]
-        issue(f"{ca}-server", *signed, "-addext", "subjectAltName=IP:127.0.0.1,DNS:fuseline.test")
-        issue(f"{ca}-client", *signed)
-    return folder
 
 
 def identity(folder, name):
