@@ -9,7 +9,8 @@ add_library(fuseline_graph STATIC builder.cc infer.cc ops/attention.cc ops/convo
 target_link_libraries(fuseline_graph PUBLIC fuseline_tensor absl::flat_hash_map
                       absl::linked_hash_map)
 
-add_library(fuseline_onnx STATIC onnx/activations.cc onnx/algebra.cc onnx/evaluate.cc onnx/import.cc
+add_library(fuseline_onnx STATIC onnx/activations.cc onnx/algebra.cc onnx/evaluate.cc
+            onnx/functions.cc onnx/import.cc
             onnx/indexing.cc onnx/interpreter.cc onnx/linear.cc onnx/node.cc onnx/patterns.cc onnx/reductions.cc
             onnx/resize.cc onnx/shapes.cc onnx/tensors.cc onnx/trace.cc onnx/windows.cc)
 target_link_libraries(fuseline_onnx PUBLIC fuseline_graph PRIVATE ONNX::onnx ONNX::onnx_proto

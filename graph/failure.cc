@@ -18,7 +18,9 @@ constexpr auto kReasonNames = std::to_array<std::string_view>(
      "shape_mismatch", "output_mismatch", "too_large"});
 static_assert(kReasonNames.size() == static_cast<size_t>(Reason::kTooLarge) + 1);
 
-// A status travels in gRPC's trailers, which clients limit to 8 KB. Cuts between UTF-8 characters.
+}  // namespace
+
+// A status travels in gRPC's trailers, which clients limit to 8 KB.
 std::string_view Shorten(std::string_view text) {
   constexpr size_t kMaxBytes = 128;
   if (text.size() <= kMaxBytes) return text;
@@ -26,8 +28,6 @@ std::string_view Shorten(std::string_view text) {
   while (end > 0 && (text[end] & 0xC0) == 0x80) --end;
   return text.substr(0, end);
 }
-
-}  // namespace
 
 absl::Status InvalidBecause(Reason reason, std::string_view message) {
   absl::Status status = absl::InvalidArgumentError(message);

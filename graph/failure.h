@@ -49,6 +49,9 @@ absl::Status AtNode(const absl::Status& failure, std::string_view op, std::strin
 std::optional<Failure> GetFailure(const absl::Status& status);
 void SetFailure(const Failure& failure, absl::Status& status);
 
+// The start of a long text. Cuts between UTF-8 characters.
+std::string_view Shorten(std::string_view text);
+
 // A caller's text, made fit for a message: quoted, escaped and cut short.
 std::string Quote(std::string_view text);
 

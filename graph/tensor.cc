@@ -76,7 +76,9 @@ int64_t Product(absl::Span<const int64_t> sizes) {
 }
 
 std::string ShapeToString(absl::Span<const int64_t> shape) {
-  return absl::StrCat("[", absl::StrJoin(shape, ","), "]");
+  constexpr size_t kMostShown = 32;
+  return absl::StrCat("[", absl::StrJoin(shape.subspan(0, kMostShown), ","),
+                      shape.size() > kMostShown ? ",...]" : "]");
 }
 
 double LoadElement(DType dtype, const char* element) {

@@ -17,6 +17,7 @@ Var Numbers(Trace& trace, DType dtype, const Shape& shape, absl::Span<const doub
 Var Iota(Trace& trace, DType dtype, const Shape& shape) {
   constexpr int64_t kRun = 4096;
   const auto steps = [&](int64_t count, int64_t step, const Shape& as) {
+    trace.Spend(count);
     std::vector<double> values(count);
     for (int64_t i = 0; i < count; ++i) values[i] = static_cast<double>(i * step);
     return Numbers(trace, dtype, as, values);

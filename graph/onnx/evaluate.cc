@@ -34,12 +34,14 @@ double At(const HostTensor& x, absl::Span<const int64_t> at) {
   return x.values[Ravel(at, x.shape)];
 }
 
-Element ForElementwise(const Elementwise& op, absl::Span<const HostTensor> x) {
+Element ForElementwise(const Elementwise& op, absl::Span<const HostTensor> x,
+                       const ElementType& result) {
   if (op.row->on_host == nullptr) return nullptr;
-  return [&op, x](const Shape& at) {
+  const bool whole_quotient = op.name() == "div" && result.type_class() == TypeClass::kInteger;
+  return [&op, x, whole_quotient](const Shape& at) {
     std::array<double, 3> values = {};
     std::ranges::transform(x, values.begin(), [&](const HostTensor& each) { return At(each, at); });
-    return op.row->on_host(values[0], values[1], values[2]);
+    return whole_quotient && values[1] == 0 ? 0 : op.row->on_host(values[0], values[1], values[2]);
   };
 }
 
@@ -83,7 +85,7 @@ Element ElementOf(const Operator& any, absl::Span<const HostTensor> x, const Ten
   const HostTensor& first = x[0];
   return std::visit(
       absl::Overload{
-          [&](const Elementwise& op) { return ForElementwise(op, x); },
+          [&](const Elementwise& op) { return ForElementwise(op, x, result.element); },
           [&](const Gather& op) { return ForGather(op, first, x[1]); },
           [&](const Reduce& op) { return ForReduce(op, first, result.shape); },
           [&](const Cast& op) -> Element {

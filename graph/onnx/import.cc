@@ -14,11 +14,11 @@
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "graph/lru_cache.h"
+#include "graph/onnx/functions.h"
 #include "graph/onnx/interpreter.h"
 #include "graph/onnx/tensors.h"
 #include "onnx/checker.h"
 #include "onnx/defs/schema.h"
-#include "onnx/inliner/inliner.h"
 
 namespace fuseline {
 namespace {
@@ -56,7 +56,7 @@ int OpsetOf(const onnx::ModelProto& model) {
     if (!opset.domain().empty() && opset.domain() != "ai.onnx") continue;
     if (opset.version() > newest)
       Refuse(Reason::kBadGraph, "opset ", opset.version(), " is newer than ", newest);
-    return static_cast<int>(opset.version());
+    return static_cast<int>(std::max<int64_t>(opset.version(), 0));
   }
   return newest;
 }
@@ -80,8 +80,7 @@ class OnnxModel final : public Model {
     }
     opset_ = OpsetOf(model);
     const bool simple = model.functions().empty() && !HasExternalData(model.graph());
-    onnx::checker::check_function_call_cycles(model);
-    onnx::inliner::InlineLocalFunctions(model);
+    onnx_import::InlineFunctions(model);
     if (const auto names = onnx_import::UnsupportedOperators(model.graph(), opset_);
         !names.empty()) {
       Refuse(Reason::kUnknownOperator, "unsupported operators at opset ", opset_, ": ",
@@ -95,6 +94,7 @@ class OnnxModel final : public Model {
       onnx::checker::check_model(file.string());
     }
     graph_ = std::move(*model.mutable_graph());
+    onnx_import::VerifyNodes(graph_, opset_);
     TakeConstants(std::filesystem::absolute(file).parent_path());
     for (const onnx::ValueInfoProto& input : graph_.input()) {
       if (!constants_.contains(input.name())) inputs_.push_back(ReadPort(input));
@@ -117,8 +117,9 @@ class OnnxModel final : public Model {
  private:
   // Moves initializers and Constant nodes' tensors out of the message, so that each is held once.
   void TakeConstants(const std::filesystem::path& folder) {
+    onnx_import::ExternalData external(folder);
     const auto take = [&](const std::string& name, onnx::TensorProto& tensor) {
-      constants_[name] = {std::make_shared<Tensor>(onnx_import::ReadTensor(tensor, folder)),
+      constants_[name] = {std::make_shared<Tensor>(onnx_import::ReadTensor(tensor, &external)),
                           absl::StrCat(id_, "/", constants_.size())};
       onnx::TensorProto().Swap(&tensor);
     };

@@ -89,6 +89,8 @@ Results Pad(OnnxNode& n) {
   const std::string_view mode = n.Choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Shape pads = n.IntsOrInput("pads", 1);
   const Shape axes = n.Has(3) ? Integers(n[3]) : AxesBetween(0, x.rank());
+  if (std::ssize(axes) > x.rank())
+    Refuse(Reason::kBadAttribute, "cannot pad ", axes.size(), " axes of ", x.type().ToString());
   if (pads.size() != 2 * axes.size()) Refuse(Reason::kBadAttribute, "needs two pads for each axis");
   const Var fill =
       n.Has(2) && n[2].count() > 0 ? Reshaped(n[2], {}) : ScalarLike(x, n.Float("value"));

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_set.h"
 #include "graph/onnx/node.h"
 #include "graph/onnx/tensors.h"
 #include "onnx/defs/function.h"
@@ -65,6 +66,23 @@ std::pair<onnx::GraphProto, int> FunctionBody(const onnx::NodeProto& node,
   return {body, own == function.opset_import().end() ? schema.since_version() : own->version()};
 }
 
+using Nodes = std::vector<const onnx::NodeProto*>;
+
+// How a graph's values are used, so that no pattern has to search it.
+struct Uses {
+  explicit Uses(const onnx::GraphProto& graph) {
+    for (const onnx::NodeProto& node : graph.node()) {
+      for (const std::string& input : node.input()) readers[input].push_back(&node);
+      if (node.op_type() == "MatMul") products[node.input(0)].push_back(&node);
+    }
+    for (const onnx::ValueInfoProto& output : graph.output()) outputs.insert(output.name());
+  }
+
+  absl::flat_hash_map<std::string_view, Nodes> readers;
+  absl::flat_hash_map<std::string_view, Nodes> products;  // By their left operand.
+  absl::flat_hash_set<std::string_view> outputs;
+};
+
 // A product's bias, and the name of their sum.
 struct Biased {
   Var bias;
@@ -72,16 +90,14 @@ struct Biased {
 };
 
 // Only where nothing but that addition reads the product, which has this many columns.
-std::optional<Biased> FindBias(const onnx::GraphProto& graph, const std::string& product,
-                               int64_t columns, const Scope& scope) {
-  const auto reads = [&](const onnx::NodeProto& node) {
-    return std::ranges::count(node.input(), product) > 0;
-  };
-  if (std::ranges::count_if(graph.node(), reads) != 1 ||
-      std::ranges::count(graph.output(), product, &onnx::ValueInfoProto::name) > 0) {
+std::optional<Biased> FindBias(const Uses& uses, const std::string& product, int64_t columns,
+                               const Scope& scope) {
+  const auto readers = uses.readers.find(product);
+  if (readers == uses.readers.end() || readers->second.size() != 1 ||
+      uses.outputs.contains(product)) {
     return std::nullopt;
   }
-  const onnx::NodeProto& add = *std::ranges::find_if(graph.node(), reads);
+  const onnx::NodeProto& add = *readers->second[0];
   if (add.op_type() != "Add") return std::nullopt;
   const auto bias = scope.find(add.input(add.input(0) == product ? 1 : 0));
   if (bias == scope.end() || !bias->second.is_float() || bias->second.shape() != Shape{columns} ||
@@ -94,25 +110,23 @@ std::optional<Biased> FindBias(const onnx::GraphProto& graph, const std::string&
 // Attention projects one input three times. As one product, with its weights joined at load, that
 // is one launch and fills a device better. Its biases join it too: once it is sliced they could
 // only be added at each of attention's loads.
-void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first, Scope& scope) {
-  std::vector<const onnx::NodeProto*> siblings;
+void JoinProjections(const Uses& uses, const onnx::NodeProto& first, Scope& scope) {
+  const Nodes& siblings = uses.products.at(first.input(0));
+  if (siblings.size() != 3) return;
   std::vector<Var> weights;
-  for (const onnx::NodeProto& node : graph.node()) {
-    if (node.op_type() != "MatMul" || node.input(0) != first.input(0)) continue;
-    const auto found = scope.find(node.input(1));
+  for (const onnx::NodeProto* node : siblings) {
+    const auto found = scope.find(node->input(1));
     if (found == scope.end()) return;
     const Var w = found->second;
     if (w.rank() != 2 || !w.trace->IsConstant(w) ||
         (!weights.empty() && w.size(0) != weights[0].size(0)))
       return;
-    siblings.push_back(&node);
     weights.push_back(w);
   }
-  if (siblings.size() != 3) return;
   std::vector<Var> biases;
   std::vector<std::string> sums;
   for (int i = 0; i < 3; ++i) {
-    const auto found = FindBias(graph, siblings[i]->output(0), weights[i].size(1), scope);
+    const auto found = FindBias(uses, siblings[i]->output(0), weights[i].size(1), scope);
     if (!found) break;
     biases.push_back(found->bias);
     sums.push_back(found->name);
@@ -129,21 +143,21 @@ void JoinProjections(const onnx::GraphProto& graph, const onnx::NodeProto& first
   }
 }
 
+// The results of the Concat nodes so far, by their axis and their inputs.
+using Concats = absl::flat_hash_map<std::pair<int64_t, std::vector<std::string_view>>, std::string>;
+
 // A dense network joins an ever longer list of tensors, and each part takes a launch. This gives
 // the node as an earlier one's result joined with the last part alone, if there is such a node.
-std::optional<onnx::NodeProto> ContinuedConcat(const onnx::GraphProto& graph,
-                                               const onnx::NodeProto& node, const Scope& scope) {
-  if (node.op_type() != "Concat" || node.input_size() < 3) return std::nullopt;
-  const auto axis = [](const onnx::NodeProto& each) { return each.attribute(0).i(); };
-  const auto earlier = std::ranges::find_if(graph.node(), [&](const onnx::NodeProto& each) {
-    return each.op_type() == "Concat" && each.input_size() == node.input_size() - 1 &&
-           axis(each) == axis(node) && scope.contains(each.output(0)) &&
-           std::equal(each.input().begin(), each.input().end(), node.input().begin());
-  });
-  if (earlier == graph.node().end()) return std::nullopt;
+std::optional<onnx::NodeProto> ContinuedConcat(const onnx::NodeProto& node, Concats& concats) {
+  if (node.op_type() != "Concat" || node.attribute_size() != 1) return std::nullopt;
+  Concats::key_type key = {node.attribute(0).i(), {node.input().begin(), node.input().end()}};
+  concats.try_emplace(key, node.output(0));
+  key.second.pop_back();
+  const auto earlier = concats.find(key);
+  if (node.input_size() < 3 || earlier == concats.end()) return std::nullopt;
   onnx::NodeProto continued = node;
   continued.mutable_input()->DeleteSubrange(1, node.input_size() - 2);
-  continued.set_input(0, earlier->output(0));
+  continued.set_input(0, earlier->second);
   return continued;
 }
 
@@ -188,15 +202,21 @@ std::vector<std::string> UnsupportedOperators(const onnx::GraphProto& graph, int
   return {names.begin(), names.end()};
 }
 
+void VerifyNodes(const onnx::GraphProto& graph, int opset) {
+  for (const onnx::NodeProto& node : graph.node()) FindSchema(node, opset)->Verify(node);
+}
+
 void Interpret(const onnx::GraphProto& graph, int opset, Trace& trace, Scope& scope) {
+  const Uses uses(graph);
+  Concats concats;
   for (const onnx::NodeProto& node : graph.node()) {
     const std::string& name = node.name().empty() ? node.output(0) : node.name();
     trace.SetName(name);
     try {
       if (node.op_type() == "MatMul" && !scope.contains(node.output(0)))
-        JoinProjections(graph, node, scope);
+        JoinProjections(uses, node, scope);
       if (scope.contains(node.output(0))) continue;
-      const std::optional<onnx::NodeProto> continued = ContinuedConcat(graph, node, scope);
+      const std::optional<onnx::NodeProto> continued = ContinuedConcat(node, concats);
       InterpretNode(continued ? *continued : node, opset, trace, scope);
     } catch (const Refusal& refusal) {
       throw Refusal(AtNode(refusal.status, node.op_type(), name));

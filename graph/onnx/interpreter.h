@@ -14,6 +14,10 @@ namespace fuseline::onnx_import {
 // The operators in the graph that cannot be traced at this opset, quoted and sorted.
 std::vector<std::string> UnsupportedOperators(const onnx::GraphProto& graph, int opset);
 
+// Throws unless each node, which must be supported, has the inputs, outputs and attributes that its
+// schema asks for. ONNX's checker may have judged it by another opset, or before it was inlined.
+void VerifyNodes(const onnx::GraphProto& graph, int opset);
+
 using Scope = absl::flat_hash_map<std::string, Var>;
 
 // Adds every node's outputs to the scope. Throws a Refusal that names the node at fault.

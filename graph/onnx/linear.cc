@@ -107,6 +107,8 @@ Labelled Contracted(const Labelled& a, const Labelled& b, const std::string& nee
 }
 
 Results Einsum(OnnxNode& n) {
+  constexpr size_t kMostInputs = 64;
+  if (n.Has(kMostInputs)) Refuse(Reason::kOperandCount, "takes at most ", kMostInputs, " inputs");
   const std::string equation = absl::StrReplaceAll(n.Text("equation"), {{" ", ""}});
   const std::vector<std::string> sides = absl::StrSplit(equation, "->");
   std::vector<Labelled> terms;

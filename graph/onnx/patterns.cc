@@ -9,6 +9,9 @@
 namespace fuseline::onnx_import {
 namespace {
 
+// How far a pattern follows a chain of like nodes, which any number of others may read.
+constexpr int kMostLinks = 8;
+
 // Only a plain constant, or what shapes give: reading an input would tie the graph to its value.
 std::optional<double> ConstantScalar(Var x) {
   return x.count() == 1 && x.trace->IsKnownConstant(x) ? std::optional(OnlyElement(x))
@@ -24,7 +27,10 @@ std::optional<int> TrailingMean(Var mean) {
 }
 
 Var WithoutFloatCasts(Var x) {
-  while (x.MadeBy<Cast>() != nullptr && x.operand(0).is_float() && x.is_float()) x = x.operand(0);
+  for (int i = 0; i < kMostLinks && x.MadeBy<Cast>() != nullptr; ++i) {
+    if (!x.is_float() || !x.operand(0).is_float()) break;
+    x = x.operand(0);
+  }
   return x;
 }
 
@@ -40,7 +46,8 @@ Var WithoutNanGuard(Var y) {
 
 // Divides constant factors out of `x`, into `scale`.
 Var WithoutScale(Var x, double& scale) {
-  for (x = WithoutFloatCasts(x); x.MadeBy("mul") || x.MadeBy("div");) {
+  x = WithoutFloatCasts(x);
+  for (int i = 0; i < kMostLinks && (x.MadeBy("mul") || x.MadeBy("div")); ++i) {
     const int side = x.MadeBy("mul") && x.operand(0).count() == 1 ? 0 : 1;
     const std::optional<double> factor = ConstantScalar(x.operand(side));
     if (!factor || x.operand(1 - side).shape() != x.shape()) break;
@@ -69,7 +76,7 @@ Scores TakeApart(Var x) {
     scores.keep = side == 1 ? Not(x.operand(0)) : x.operand(0);
     x = WithoutFloatCasts(x.operand(3 - side));
   }
-  while (x.MadeBy("add")) {
+  for (int i = 0; i < kMostLinks && x.MadeBy("add"); ++i) {
     double unused = 1;
     const int side = WithoutScale(x.operand(1), unused).MadeBy<Gemm>() != nullptr ? 0 : 1;
     const Var term = CastTo(DType::kF32, x.operand(side));

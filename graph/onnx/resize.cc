@@ -90,6 +90,8 @@ std::vector<Axis> ReadAxes(OnnxNode& n, const Options& options) {
   std::vector<Axis> axes;
   for (const int64_t axis : n.Ints("axes", AxesBetween(0, x.rank())))
     axes.push_back({x.Axis(axis), x.size(axis)});
+  if (axes.empty() || std::ssize(axes) > x.rank())
+    Refuse(Reason::kBadAttribute, "cannot resize ", axes.size(), " axes of ", x.type().ToString());
   const bool by_size = n.Has(3) && n[3].count() > 0;
   const std::vector<double> scales = ReadScales(n, axes, by_size);
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -133,6 +135,7 @@ Var Interpolated(Var x, const Axis& a, const std::vector<double>& sources, const
   const double squeeze = options.antialias ? std::clamp(a.scale, 0x1p-24, 1.0) : 1;
   const auto radius = static_cast<int64_t>(std::ceil((options.mode == "cubic" ? 2 : 1) / squeeze));
   const auto last = static_cast<double>(a.in - 1);
+  x.trace->Spend(a.out * 2 * radius);
   std::vector<double> places;
   std::vector<double> weights;
   for (const double source : sources) {
@@ -156,6 +159,7 @@ Var Interpolated(Var x, const Axis& a, const std::vector<double>& sources, const
 
 Var ResizeAxis(Var x, const Axis& a, const Options& options) {
   const auto last = static_cast<double>(a.in - 1);
+  x.trace->Spend(a.out);
   std::vector<double> sources;
   std::vector<double> nearest;
   std::vector<double> outside;

@@ -113,6 +113,8 @@ Results SliceNode(OnnxNode& n) {
     Refuse(Reason::kBadAttribute, "needs as many ends, axes and non-zero steps as starts");
   }
   Var x = n[0];
+  if (std::ssize(axes) > x.rank())
+    Refuse(Reason::kBadAttribute, "cannot slice ", axes.size(), " axes of ", x.type().ToString());
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t size = x.size(axes[i]);
     const int64_t back = steps[i] < 0 ? 1 : 0;

@@ -27,25 +27,6 @@ constexpr auto kTypes = std::to_array<TypePair>({{Proto::FLOAT, DType::kF32},
                                                  {Proto::INT32, DType::kS32},
                                                  {Proto::INT64, DType::kS64}});
 
-std::string ReadExternal(const Proto& proto, const std::filesystem::path& folder, int64_t bytes) {
-  std::string location;
-  int64_t offset = 0;
-  for (const auto& entry : proto.external_data()) {
-    if (entry.key() == "location") location = entry.value();
-    if (entry.key() == "offset" && !absl::SimpleAtoi(entry.value(), &offset)) offset = -1;
-  }
-  const std::filesystem::path path =
-      onnx::checker::resolve_external_data_location(folder, location, proto.name());
-  if (offset < 0 || offset > static_cast<int64_t>(std::filesystem::file_size(path)) - bytes) {
-    Refuse(Reason::kBadTensor, Quote(location), " does not hold tensor ", Quote(proto.name()));
-  }
-  std::string data(bytes, '\0');
-  if (!std::ifstream(path, std::ios::binary).seekg(offset).read(data.data(), bytes)) {
-    Refuse(Reason::kBadTensor, "cannot read ", Quote(location));
-  }
-  return data;
-}
-
 // Each element is the low bytes of a number in the field: an F16 is its bits in an int32.
 template <typename Field>
 std::string LowBytes(const Field& field, int bytes) {
@@ -68,7 +49,35 @@ DType FromOnnxType(int64_t type) {
 
 int ToOnnxType(DType dtype) { return std::ranges::find(kTypes, dtype, &TypePair::second)->first; }
 
-Tensor ReadTensor(const Proto& proto, const std::filesystem::path& folder) {
+std::string ExternalData::Read(const Proto& proto, int64_t bytes) {
+  std::string location;
+  int64_t offset = 0;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset" && !absl::SimpleAtoi(entry.value(), &offset)) offset = -1;
+  }
+  const std::filesystem::path path =
+      onnx::checker::resolve_external_data_location(folder_, location, proto.name());
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
+  if (offset < 0 || offset > size - bytes) {
+    Refuse(Reason::kBadTensor, Quote(location), " does not hold tensor ", Quote(proto.name()));
+  }
+  // Tied weights may share their bytes, but each tensor gets a copy.
+  constexpr int64_t kMostCopies = 16;
+  int64_t& bytes_read = bytes_read_[std::filesystem::canonical(path)];
+  bytes_read += bytes;
+  if (bytes_read > Product({size, kMostCopies})) {
+    Refuse(Reason::kTooLarge, "the tensors in ", Quote(location), " take more than ", kMostCopies,
+           " times its size");
+  }
+  std::string data(bytes, '\0');
+  if (!std::ifstream(path, std::ios::binary).seekg(offset).read(data.data(), bytes)) {
+    Refuse(Reason::kBadTensor, "cannot read ", Quote(location));
+  }
+  return data;
+}
+
+Tensor ReadTensor(const Proto& proto, ExternalData* external) {
   const DType dtype = FromOnnxType(proto.data_type());
   Tensor tensor = {{{dtype}, {proto.dims().begin(), proto.dims().end()}}};
   if (!CheckTensorType(tensor.type).ok() || std::ranges::count(tensor.type.shape, kAnySize) > 0) {
@@ -77,7 +86,9 @@ Tensor ReadTensor(const Proto& proto, const std::filesystem::path& folder) {
   }
   const int bytes = tensor.type.element.bytes();
   if (proto.data_location() == Proto::EXTERNAL) {
-    tensor.data = ReadExternal(proto, folder, tensor.type.bytes());
+    if (external == nullptr)
+      Refuse(Reason::kBadTensor, "only an initializer or a Constant may have external data");
+    tensor.data = external->Read(proto, tensor.type.bytes());
   } else if (proto.has_raw_data()) {
     tensor.data = proto.raw_data();
   } else if (dtype == DType::kF32) {

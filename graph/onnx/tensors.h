@@ -4,6 +4,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
 
 #include "graph/tensor.h"
 
@@ -16,7 +19,19 @@ namespace fuseline::onnx_import {
 DType FromOnnxType(int64_t type);
 int ToOnnxType(DType dtype);
 
-// External data is looked for in `folder`, and may not lie outside it.
-Tensor ReadTensor(const onnx::TensorProto& proto, const std::filesystem::path& folder = {});
+// The files beside a model. None may lie outside its folder.
+class ExternalData {
+ public:
+  explicit ExternalData(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  std::string Read(const onnx::TensorProto& proto, int64_t bytes);
+
+ private:
+  std::filesystem::path folder_;
+  std::map<std::filesystem::path, int64_t> bytes_read_;
+};
+
+// Without `external`, the message must hold the elements.
+Tensor ReadTensor(const onnx::TensorProto& proto, ExternalData* external = nullptr);
 
 }  // namespace fuseline::onnx_import

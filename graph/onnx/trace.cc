@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/infer.h"
+#include "graph/limits.h"
 #include "graph/onnx/evaluate.h"
 
 namespace fuseline::onnx_import {
@@ -12,11 +13,31 @@ namespace {
 
 // Enough for any shape, and for the indices and masks that models compute from shapes.
 constexpr int64_t kMostKnownElements = 1 << 20;
+// For a whole trace. Small values are free, since the limit on values bounds them.
+constexpr int64_t kMostSpentElements = 1 << 22;
+constexpr int64_t kFreeElements = 64;
+
+// Most of a trace's values are left out of its graph.
+constexpr size_t kMostTracedValues = size_t{4} * kMaxValues;
 
 template <typename T>
 T OrRefuse(absl::StatusOr<T> result) {
   if (!result.ok()) throw Refusal(result.status());
   return *std::move(result);
+}
+
+[[noreturn]] void RefuseSize() {
+  Refuse(Reason::kTooLarge, "the model becomes a graph past the limit of ", kMaxValues, " values");
+}
+
+// Each part of a concatenation takes a launch, as a node may.
+size_t SizeOf(const Graph& graph) {
+  size_t size = graph.values.size();
+  for (const Value& value : graph.values) {
+    if (value.node() != nullptr && std::holds_alternative<Concat>(value.node()->op))
+      size += value.node()->operands.size();
+  }
+  return std::max(size, graph.outputs.size());
 }
 
 Shape ToChannelsFirst() { return {0, 3, 1, 2}; }
@@ -59,6 +80,7 @@ bool Var::MadeBy(std::string_view elementwise) const {
 
 Var Trace::Append(decltype(Value::source) source, Facts facts) {
   if (const absl::Status status = CheckTensorType(facts.type); !status.ok()) throw Refusal(status);
+  if (values_.size() == kMostTracedValues) RefuseSize();
   values_.push_back({name_, std::move(source)});
   facts_.push_back(std::move(facts));
   return {this, static_cast<ValueId>(values_.size()) - 1};
@@ -136,10 +158,6 @@ void Trace::AddCheck(Var wrong, std::string message) {
 std::vector<double> Trace::Evaluate(ValueId id) {
   const Value& value = values_[id];
   const TensorType& type = facts_[id].type;
-  if (type.count() > kMostKnownElements) {
-    Refuse(Reason::kTooLarge, "a shape depends on ", Quote(value.name), ", which is ",
-           type.ToString());
-  }
   if (const Node* node = value.node()) {
     std::vector<HostTensor> operands;
     for (const ValueId operand : node->operands) {
@@ -151,7 +169,7 @@ std::vector<double> Trace::Evaluate(ValueId id) {
            NameOf(node->op), " cannot compute shapes");
   }
   if (const Tensor* constant = value.constant()) return ToNumbers(type, constant->data);
-  const auto input = static_cast<int>(std::ranges::find(inputs_, id) - inputs_.begin());
+  const auto input = static_cast<int>(std::ranges::lower_bound(inputs_, id) - inputs_.begin());
   if (std::ssize(input_data_[input]) != type.bytes()) {
     Refuse(Reason::kBadInput, "input ", Quote(value.name),
            " decides a shape, so it needs its elements");
@@ -160,28 +178,66 @@ std::vector<double> Trace::Evaluate(ValueId id) {
   return ToNumbers(type, input_data_[input].Flatten());
 }
 
-const std::vector<double>& Trace::Known(Var value) {
+void Trace::Spend(int64_t elements) {
+  if (elements <= kFreeElements) return;
+  if (elements > kMostSpentElements - spent_) {
+    Refuse(Reason::kTooLarge, "the model's shapes and tables take more than ", kMostSpentElements,
+           " elements to work out");
+  }
+  spent_ += elements;
+}
+
+// A reduction reads all of its operand, and each element of a concatenation searches its parts.
+int64_t Trace::CostOf(ValueId id) const {
+  const int64_t count = facts_[id].type.count();
+  const Node* node = values_[id].node();
+  if (node == nullptr) return count;
+  if (std::holds_alternative<Reduce>(node->op))
+    return std::max(count, facts_[node->operands[0]].type.count());
+  return count * CeilDiv(std::ssize(node->operands), 16);
+}
+
+std::set<ValueId> Trace::Missing(Var value, bool past_opaque) const {
   std::set<ValueId> missing;
   for (std::vector<ValueId> stack = {value.id}; !stack.empty();) {
     const ValueId id = stack.back();
     stack.pop_back();
-    if (known_.contains(id) || !missing.insert(id).second) continue;
-    if (const Node* node = values_[id].node()) {
+    if (known_.contains(id) || (facts_[id].opaque && !past_opaque)) continue;
+    if (const Node* node = values_[id].node(); missing.insert(id).second && node != nullptr) {
       stack.insert(stack.end(), node->operands.begin(), node->operands.end());
     }
+  }
+  return missing;
+}
+
+const std::vector<double>& Trace::Known(Var value) {
+  const std::set<ValueId> missing = Missing(value, /*past_opaque=*/true);
+  for (const ValueId id : missing) {
+    if (facts_[id].type.count() > kMostKnownElements) {
+      Refuse(Reason::kTooLarge, "a shape depends on ", Quote(values_[id].name), ", which is ",
+             facts_[id].type.ToString());
+    }
+    Spend(CostOf(id));
   }
   for (const ValueId id : missing) known_[id] = Evaluate(id);
   return known_.at(value.id);
 }
 
+// No value is tried twice, and most of the budget is left for what must be known.
 bool Trace::IsKnownConstant(Var value) {
   if (!IsConstant(value)) return false;
-  try {
-    Known(value);
-    return true;
-  } catch (const Refusal&) {
-    return false;
+  for (const ValueId id : Missing(value, /*past_opaque=*/false)) {
+    const Node* node = values_[id].node();
+    const auto known = [&](ValueId operand) { return known_.contains(operand); };
+    facts_[id].opaque = (node != nullptr && !std::ranges::all_of(node->operands, known)) ||
+                        CostOf(id) > std::max(kFreeElements, kMostSpentElements / 4 - spent_);
+    try {
+      if (!facts_[id].opaque) Known({this, id});
+    } catch (const Refusal&) {
+      facts_[id].opaque = true;
+    }
   }
+  return known_.contains(value.id);
 }
 
 Specialization Trace::Finish(std::string id, absl::Span<const Var> outputs) && {
@@ -210,6 +266,7 @@ Specialization Trace::Finish(std::string id, absl::Span<const Var> outputs) && {
     graph.values.push_back(std::move(values_[i]));
     if (auto* node = std::get_if<Node>(&graph.values.back().source)) renumber(node->operands);
   }
+  if (SizeOf(graph) > kMaxValues) RefuseSize();
   renumber(graph.inputs);
   renumber(graph.outputs);
   std::vector<TensorType> inputs;

@@ -67,7 +67,7 @@ class Trace {
   Precision precision() const { return precision_; }
 
   // Values added from now on get this name, for messages and for `explain`.
-  void SetName(std::string_view name) { name_ = name; }
+  void SetName(std::string_view name) { name_ = Shorten(name); }
 
   // `data` may be empty.
   Var AddInput(const TensorType& type, absl::Cord data);
@@ -86,8 +86,11 @@ class Trace {
   // A small value's elements, worked out on the host. This is how shape arithmetic folds.
   const std::vector<double>& Known(Var value);
 
-  // Whether Known can give a value's elements without reading any input.
+  // Whether Known can give a value's elements cheaply, and without reading any input.
   bool IsKnownConstant(Var value);
+
+  // Call it before working out a table on the host. Refuses once a trace has asked for too much.
+  void Spend(int64_t elements);
 
   // The inputs whose elements Known has read. The graph holds only for those same elements.
   const std::set<int>& deciding_inputs() const { return deciding_inputs_; }
@@ -101,12 +104,16 @@ class Trace {
   struct Facts {
     TensorType type;
     bool constant = false;
+    bool opaque = false;  // IsKnownConstant has given up on it.
   };
 
   Var Append(decltype(Value::source) source, Facts facts);
   Var AddAsGiven(Operator op, absl::Span<const Var> operands);
   Var AddTranspose(Shape perm, Var x);
   std::optional<Var> AddInChannelsLast(Operator op, std::vector<Var> operands);
+  // Those that `value` needs and that are not yet known.
+  std::set<ValueId> Missing(Var value, bool past_opaque) const;
+  int64_t CostOf(ValueId id) const;
   std::vector<double> Evaluate(ValueId id);
 
   Precision precision_;
@@ -118,6 +125,7 @@ class Trace {
   std::vector<std::pair<Var, std::string>> checks_;
   std::map<ValueId, std::vector<double>> known_;
   std::set<int> deciding_inputs_;
+  int64_t spent_ = 0;
 };
 
 }  // namespace fuseline::onnx_import

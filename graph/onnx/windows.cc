@@ -113,6 +113,9 @@ Var Convolve(Var x, Var w, std::optional<Var> bias, const Slides& slides, int64_
   if (w.rank() != x.rank() || x.rank() > 5)
     Refuse(Reason::kRankMismatch, "takes an input and weights of one rank, from 3 to 5");
   if (slides.size() < 3) return Convolve2d(x, w, bias, slides, groups);
+  constexpr int64_t kMostPlanes = 1024;
+  if (w.size(2) > kMostPlanes)
+    Refuse(Reason::kTooLarge, "a filter may be at most ", kMostPlanes, " deep, but is ", w.size(2));
   const Slide& depth = slides[0];
   const Var padded = Padded(x, 2, depth.before, depth.after, ScalarLike(x, 0));
   const auto plane = [&](int64_t tap) {
