@@ -24,6 +24,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr int kMostAxes = 64;
 
 struct NumpyType {
   std::string_view code;
@@ -84,6 +85,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view text) {
   Header header{.big_endian = byte_order == ">", .fortran_order = fortran_order == "True"};
   ASSIGN_OR_RETURN(header.type.element.dtype, ParseType(code));
   for (const std::string_view word : absl::StrSplit(sizes, ',', absl::SkipWhitespace())) {
+    if (header.type.rank() == kMostAxes) return Bad("has more than NumPy's ", kMostAxes, " axes");
     int64_t& size = header.type.shape.emplace_back();
     // Python 2 wrote its long integers as "3L".
     if (!absl::SimpleAtoi(absl::StripSuffix(word, "L"), &size) || size < 0) {

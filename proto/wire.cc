@@ -9,6 +9,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
+#include "graph/failure.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 
 namespace fuseline {
@@ -24,12 +25,17 @@ using Wire = google::protobuf::internal::WireFormatLite;
 // can be taken for one, and starts with its index.
 constexpr int kLong = 2048;
 
+// Two bytes on the wire can become an object of a hundred. This is enough for the largest graph.
+constexpr int kMostObjects = 1 << 20;
+
 }  // namespace
 
 class Payloads::Lifter {
  public:
-  Lifter(CodedInputStream& input, std::vector<absl::Cord>& lifted)
-      : input_(input), lifted_(lifted) {}
+  Lifter(CodedInputStream& input, int size, std::vector<absl::Cord>& lifted)
+      : input_(input), counts_(size > 2 * kMostObjects), lifted_(lifted) {}
+
+  bool too_many() const { return objects_ > kMostObjects; }
 
   // Copies the next `size` bytes, a message of this type, with stand-ins for its long strings.
   // NOLINTNEXTLINE(misc-no-recursion)
@@ -39,12 +45,14 @@ class Payloads::Lifter {
     const CodedInputStream::Limit outer = input_.PushLimit(size);
     while (input_.BytesUntilLimit() > 0) {
       const uint32_t tag = input_.ReadTag();
+      const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+      if (counts_ && !Count(field, Wire::GetTagWireType(tag))) return false;
       if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
         if (!Wire::SkipField(&input_, tag, &output)) return false;
         continue;
       }
       std::string contents;
-      if (!CopyField(type.FindFieldByNumber(Wire::GetTagFieldNumber(tag)), contents)) return false;
+      if (!CopyField(field, contents)) return false;
       output.WriteTag(tag);
       output.WriteVarint32(contents.size());
       output.WriteString(contents);
@@ -54,14 +62,22 @@ class Payloads::Lifter {
   }
 
  private:
+  // All but the numbers that the message expects. A group, which proto3 lacks, could hide more.
+  bool Count(const FieldDescriptor* field, Wire::WireType wire_type) {
+    const bool number =
+        field != nullptr && wire_type != Wire::WIRETYPE_LENGTH_DELIMITED &&
+        wire_type == Wire::WireTypeForFieldType(static_cast<Wire::FieldType>(field->type()));
+    objects_ += number ? 0 : 1;
+    return wire_type != Wire::WIRETYPE_START_GROUP && !too_many();
+  }
+
   bool CopyField(const FieldDescriptor* field, std::string& copy) {  // NOLINT(misc-no-recursion)
     int size = 0;
     if (!input_.ReadVarintSizeAsInt(&size) || size > input_.BytesUntilLimit()) return false;
-    const auto type =
-        field == nullptr || size < kLong ? FieldDescriptor::TYPE_STRING : field->type();
-    if (type == FieldDescriptor::TYPE_MESSAGE)
+    const auto type = field == nullptr ? FieldDescriptor::TYPE_STRING : field->type();
+    if (type == FieldDescriptor::TYPE_MESSAGE && (size >= kLong || counts_))
       return CopyMessage(*field->message_type(), size, copy);
-    if (type != FieldDescriptor::TYPE_BYTES) return input_.ReadString(&copy, size);
+    if (type != FieldDescriptor::TYPE_BYTES || size < kLong) return input_.ReadString(&copy, size);
     const size_t index = lifted_.size();
     copy.resize(kLong);
     std::memcpy(copy.data(), &index, sizeof index);
@@ -69,6 +85,8 @@ class Payloads::Lifter {
   }
 
   CodedInputStream& input_;
+  const bool counts_;  // A shorter message cannot hold too many objects.
+  int objects_ = 0;
   std::vector<absl::Cord>& lifted_;
 };
 
@@ -83,8 +101,13 @@ absl::StatusOr<Payloads> Payloads::Parse(grpc::ByteBuffer bytes,
   } else if (parsed) {
     CodedInputStream input(&reader);
     std::string rest;
-    parsed = Lifter(input, payloads.lifted_).CopyMessage(*message->GetDescriptor(), size, rest) &&
-             message->ParseFromString(rest);
+    Lifter lifter(input, size, payloads.lifted_);
+    parsed =
+        lifter.CopyMessage(*message->GetDescriptor(), size, rest) && message->ParseFromString(rest);
+    if (lifter.too_many()) {
+      return Invalid(Reason::kTooLarge, "the message holds more than ", kMostObjects,
+                     " strings, lists and inner messages");
+    }
   }
   if (parsed) return payloads;
   return absl::InvalidArgumentError(absl::StrCat("the message is no ", message->GetTypeName()));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "fuseline/v1/service.pb.h"
+#include "graph/failure.h"
 #include "gtest/gtest.h"
 
 namespace fuseline {
@@ -53,6 +54,28 @@ TEST(Payloads, AcceptADamagedMessageOnlyIfProtobufDoes) {
       EXPECT_EQ(accepted, parsed.ParseFromString(damaged)) << at;
     }
   }
+}
+
+TEST(Payloads, RefuseMillionsOfEmptyMessagesAtAnyDepth) {
+  const auto with_inputs = [](int count) {
+    v1::ExecuteStreamRequest batch;
+    v1::ExecuteRequest& request = *batch.add_calls()->mutable_request();
+    for (int i = 0; i < 500; ++i) request.add_inputs();
+    const std::string call = batch.SerializeAsString();
+    std::string bytes;
+    for (int i = 0; i < count; i += 500) bytes += call;
+    return Payloads::Parse(Sliced(bytes, 1 << 20), &batch).status();
+  };
+  EXPECT_TRUE(with_inputs(100'000).ok());
+  EXPECT_EQ(GetFailure(with_inputs(2'000'000)).value_or(Failure()).reason, "too_large");
+}
+
+TEST(Payloads, TakeMillionsOfNumbersThatAreNotPacked) {
+  std::string bytes;
+  for (int i = 0; i < 2'000'000; ++i) bytes += {v1::Tensor::kShapeFieldNumber << 3, 1};
+  v1::Tensor parsed;
+  ASSERT_TRUE(Payloads::Parse(Sliced(bytes, 1 << 20), &parsed).ok());
+  EXPECT_EQ(parsed.shape_size(), 2'000'000);
 }
 
 TEST(Payloads, LeaveAndArriveWithoutACopy) {

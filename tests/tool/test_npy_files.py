@@ -98,6 +98,7 @@ BAD_FILES = {
     "no-shape": (with_header("{'descr': '<f4', 'fortran_order': False}"), "damaged header"),
     "negative-size": (with_shape((-1, 0)), 'impossible size "-1"'),
     "size-above-int64": (with_shape((2**64,)), "impossible size"),
+    "too-many-axes": (with_shape((1,) * 65), "more than NumPy's 64 axes"),
     "product-wraps-to-zero": (with_shape((2**32, 2**32)), "is cut short"),
 }
 
