@@ -41,7 +41,9 @@ class Fuser {
     for (const State& state : states_) fusion.constant.push_back(state.constant);
     for (const ValueId id : graph_.outputs) fusion.outputs.push_back(OutputBuffer(id));
     for (const FusedKernel& kernel : kernels_) {
-      for (const Access& load : LoadsOf(kernel.operands)) states_[load.buffer].stored = true;
+      for (const Expression& operand : kernel.operands) {
+        for (const Access& load : LoadsOf({operand})) states_[load.buffer].stored = true;
+      }
     }
     for (size_t k = 0; k < kernels_.size(); ++k) AddStores(kernels_[k], placed_[k]);
     fusion.kernels = std::move(kernels_);
@@ -120,8 +122,10 @@ class Fuser {
       const bool immediate = constant != nullptr && constant->type.count() == 1 &&
                              FusionClassOf(node->op) == FusionClass::kElementwise;
       operands.push_back(immediate ? Immediate(*constant) : states_[operand].value);
-      state.nodes = Union(state.nodes, states_[operand].nodes);
+      std::ranges::copy(states_[operand].nodes, std::back_inserter(state.nodes));
     }
+    std::ranges::sort(state.nodes);
+    state.nodes.erase(std::ranges::unique(state.nodes).begin(), state.nodes.end());
     if (HasMainLoop(FusionClassOf(node->op))) {
       OpenKernel({.anchor = id,
                   .operands = std::move(operands),

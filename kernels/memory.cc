@@ -4,19 +4,22 @@
 #include <iterator>
 #include <limits>
 #include <map>
+#include <ranges>
+#include <set>
+#include <utility>
 
 namespace fuseline {
 namespace {
 
-// First fit, in a space with no end.
+// First fit, in a space with no end. Where the first few gaps are too small, best fit, which needs
+// no search.
 class Allocator {
  public:
+  Allocator() { Open(0, std::numeric_limits<int64_t>::max()); }
+
   int64_t Take(int64_t bytes) {
-    const auto gap = std::ranges::find_if(
-        gaps_, [&](const auto& each) { return each.second - each.first >= bytes; });
-    const auto [begin, end] = *gap;
-    gaps_.erase(gap);
-    if (begin + bytes < end) gaps_.emplace(begin + bytes, end);
+    const auto [begin, end] = Close(Find(bytes));
+    if (begin + bytes < end) Open(begin + bytes, end);
     peak_ = std::max(peak_, begin + bytes);
     return begin;
   }
@@ -24,17 +27,37 @@ class Allocator {
   void Return(int64_t begin, int64_t bytes) {
     if (bytes == 0) return;
     int64_t end = begin + bytes;
-    if (const auto next = gaps_.extract(end)) end = next.mapped();
+    if (gaps_.contains(end)) end = Close(end).second;
     const auto after = gaps_.lower_bound(begin);
     if (after != gaps_.begin() && std::prev(after)->second == begin)
-      begin = std::prev(after)->first;
-    gaps_[begin] = end;
+      begin = Close(std::prev(after)->first).first;
+    Open(begin, end);
   }
 
   int64_t peak() const { return peak_; }
 
  private:
-  std::map<int64_t, int64_t> gaps_ = {{0, std::numeric_limits<int64_t>::max()}};  // Begin, end.
+  int64_t Find(int64_t bytes) const {
+    constexpr int kMostTries = 64;
+    for (const auto& [begin, end] : gaps_ | std::views::take(kMostTries)) {
+      if (end - begin >= bytes) return begin;
+    }
+    return by_size_.lower_bound({bytes, 0})->second;
+  }
+
+  void Open(int64_t begin, int64_t end) {
+    gaps_.emplace(begin, end);
+    by_size_.emplace(end - begin, begin);
+  }
+
+  std::pair<int64_t, int64_t> Close(int64_t begin) {
+    const int64_t end = gaps_.extract(begin).mapped();
+    by_size_.erase({end - begin, begin});
+    return {begin, end};
+  }
+
+  std::map<int64_t, int64_t> gaps_;                // Begin, end.
+  std::set<std::pair<int64_t, int64_t>> by_size_;  // Size, begin.
   int64_t peak_ = 0;
 };
 
