@@ -7,6 +7,7 @@
 #   make test-tsan     the server's tests under ThreadSanitizer
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
 #   make soak          twenty minutes of mixed requests, reloads and faults, with every answer checked
+#   make fuzz          run each of FUZZERS for FUZZ_SECONDS
 #   make lint          check formatting, and run the linters
 #   make format        reformat the sources
 #   make gpu-archive   pack the programs, tests and benchmarks for a GPU host
@@ -22,7 +23,7 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_COMPILERCHECK := %compiler% --version
 
-.PHONY: build all demo test oclgrind soak lint format gpu-archive env
+.PHONY: build all demo test oclgrind soak fuzz lint format gpu-archive env
 .NOTPARALLEL:
 
 build: $(BUILD)/build.ninja
@@ -59,6 +60,15 @@ oclgrind: all
 
 soak: all
 	SOAK_SECONDS=1200 $(BIN)/fuseline-tests --gtest_filter='Soak.*'
+
+FUZZERS := request plan onnx npy
+FUZZ_SECONDS := 60
+fuzz: $(BUILD)/build.ninja $(BUILD)/fuzz/build.ninja
+	cmake --build $(BUILD) --target fuseline-fuzz-seeds
+	$(BIN)/fuseline-fuzz-seeds demo/digits/graph.json $(BUILD)/fuzz/corpus
+	python tests/fuzz/seeds.py $(BUILD)/fuzz/corpus
+	cmake --build $(BUILD)/fuzz --target $(addprefix fuzz-,$(FUZZERS))
+	printf '%s\n' $(FUZZERS) | xargs -n1 -P"$$(nproc)" tests/fuzz/run $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 lint: all
 	clang-format --dry-run --Werror $(SOURCES)
