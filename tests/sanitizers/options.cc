@@ -5,7 +5,13 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, misc-use-internal-linkage)
 extern "C" {
 
-const char* __asan_default_options() { return "handle_abort=1:log_path=" FUSELINE_REPORTS; }
+// PoCL's LLVM replaces a thread's signal stack, which ASan would then fail to unmap.
+const char* __asan_default_options() {
+  return "handle_abort=1:use_sigaltstack=0:log_path=" FUSELINE_REPORTS;
+}
+
+// PoCL copies a path onto itself as it unpacks a binary. Our own code has no use for strcpy.
+const char* __asan_default_suppressions() { return "interceptor_name:strcpy"; }
 
 const char* __ubsan_default_options() { return "print_stacktrace=1:log_path=" FUSELINE_REPORTS; }
 
