@@ -36,12 +36,15 @@ dependencies:
   - gtest=1.17
   - rapidcheck=2023.4.13
   - grpcurl=1.9
+  - traefik=3
   - python=3.11
   - numpy=2
   - libblas=*=*openblas
   - clblast=1.5
   - scikit-learn=1
   - pytest
+  - pip
+  - setuptools>=77
   - onnx=1.22
   - grpcio=1.83
   - tritonclient=2.46

@@ -7,13 +7,12 @@
 #include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "proto/status_codec.h"
+#include "proto/transport.h"
 #include "proto/wire.h"
 
 namespace fuseline {
 namespace {
 
-// The server decodes a message on one thread.
-constexpr size_t kMostCalls = 256;
 constexpr size_t kMostBytes = 1 << 20;
 
 // A stream stays on its connection, even after the server has asked for a new one.
@@ -33,16 +32,18 @@ std::shared_ptr<CallStream> CallStream::Open(const Channel& channel, absl::Durat
   stream->AddHold();
   stream->StartRead(&stream->incoming_);
   stream->StartCall();
+  stream->retirement_.Set(absl::ToChronoTime(absl::Now() + kLifetime),
+                          [weak = stream->weak_from_this()](bool rang) {
+                            if (const auto old = weak.lock(); old && rang) old->Retire();
+                          });
   return stream;
 }
 
 bool CallStream::Send(const Request& request, Callback& done) {
-  const absl::Time now = absl::Now();
-  const absl::Time deadline = now + timeout_;
+  const absl::Time deadline = absl::Now() + timeout_;
   mutex_.lock();
-  retiring_ = retiring_ || now - opened_ > kLifetime;
   if (broken_ || retiring_) {
-    Advance();
+    mutex_.unlock();
     return false;
   }
   unsent_.push_back({next_id_, deadline, request});
@@ -50,6 +51,12 @@ bool CallStream::Send(const Request& request, Callback& done) {
   if (alarm_ == nullptr) SetAlarm();
   Advance();
   return true;
+}
+
+void CallStream::Retire() {
+  mutex_.lock();
+  retiring_ = true;
+  Advance();
 }
 
 void CallStream::Cancel() {
@@ -60,7 +67,7 @@ void CallStream::Cancel() {
 void CallStream::Advance() {
   std::vector<Unsent> calls;
   for (size_t bytes = 0; !writing_ && !broken_ && !unsent_.empty(); unsent_.pop_front()) {
-    if (calls.size() == kMostCalls || bytes > kMostBytes) break;
+    if (calls.size() == kMaxCallsInMessage || bytes > kMostBytes) break;
     bytes += calls.emplace_back(std::move(unsent_.front())).request->size();
   }
   const bool half_close = retiring_ && !writing_ && !broken_ && calls.empty();

@@ -14,7 +14,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "client/channel.h"
 #include "fuseline/v1/service.pb.h"
 #include "grpcpp/alarm.h"
@@ -69,10 +69,11 @@ class CallStream final : public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::
   void Write(const std::vector<Unsent>& calls);
   void SetAlarm() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Expire();
+  void Retire();
   void Deliver(v1::ExecuteStreamResponse& answers);
 
   const absl::Duration timeout_;
-  const absl::Time opened_ = absl::Now();
+  grpc::Alarm retirement_;
   Ending ending_;
   std::shared_ptr<CallStream> self_;
   grpc::ByteBuffer incoming_;

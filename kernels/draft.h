@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "kernels/expression.h"
 #include "kernels/plan.h"
@@ -34,6 +35,7 @@ struct Draft {
   Target target;
   std::vector<Buffer> buffers;  // By BufferId.
   std::vector<Step> steps;
+  absl::flat_hash_map<std::string_view, std::shared_ptr<const std::string>> sources;
   bool folding =
       false;  // The steps now being added run at load, so all their buffers are resident.
   bool backwards = false;  // Whether the last matrix loop on tensor cores began with its last tile.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,7 +19,8 @@ namespace fuseline {
 // The grid is (groups * group_size, 1, requests in the stack).
 struct Launch {
   std::string kernel;
-  std::string source;          // Holds no sizes, so that plans for many shapes share a program.
+  // Holds no sizes, so that plans for many shapes share a program. In a plan, equal ones are one.
+  std::shared_ptr<const std::string> source;
   std::string options;         // For the compiler, beside the device's own.
   std::vector<int> residents;  // Indices into Plan::residents.
   std::vector<uint32_t> arguments;

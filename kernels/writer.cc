@@ -317,8 +317,10 @@ std::string KernelWriter::Context() const {
 void KernelWriter::Launch(std::string_view kernel, int64_t groups, std::string detail) && {
   Include(kernel);
   step_.launch.kernel = kernel;
-  step_.launch.source = absl::StrCat("#define GROUP_SIZE ", step_.launch.group_size, "\n",
-                                     LibraryFile("prelude"), Context(), body_);
+  const auto source = std::make_shared<const std::string>(
+      absl::StrCat("#define GROUP_SIZE ", step_.launch.group_size, "\n", LibraryFile("prelude"),
+                   Context(), body_));
+  step_.launch.source = draft_.sources.try_emplace(*source, source).first->second;
   step_.launch.groups = groups;
   step_.launch.detail = std::move(detail);
   draft_.steps.push_back(std::move(step_));

@@ -7,6 +7,9 @@
 
 namespace fuseline {
 
+// On an ExecuteStream. The server decodes a message on one thread.
+inline constexpr int kMaxCallsInMessage = 256;
+
 // For a program that does little but make or serve calls. It sets environment variables that are
 // not set already, so call it first in main.
 void TuneProcess();

@@ -83,6 +83,12 @@ class Engine {
     return scheduler_.CheckRoom(OwnerOf(model), urgency.priority, urgency.patience.deadline, bytes);
   }
 
+  // As the scheduler's. CheckRoom fails if there is no room for so many more.
+  void Hold(int64_t bytes) { scheduler_.Hold(bytes); }
+  absl::Status CheckRoom(int64_t bytes) {
+    return scheduler_.CheckRoom(0, Priority::kNormal, absl::InfiniteFuture(), bytes);
+  }
+
   // An input that `fill` writes, on the caller's thread, where the devices fetch it best.
   absl::StatusOr<absl::Cord> Stage(int64_t bytes, absl::FunctionRef<absl::Status(char*)> fill) {
     return workers_[0]->Stage(bytes, fill);

@@ -6,7 +6,9 @@
 
 #include "absl/time/clock.h"
 #include "google/protobuf/arena.h"
+#include "graph/failure.h"
 #include "proto/status_codec.h"
+#include "proto/transport.h"
 #include "proto/wire.h"
 
 namespace fuseline {
@@ -15,7 +17,11 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
   const absl::Time arrived = absl::Now();
   google::protobuf::Arena arena;
   auto* calls = google::protobuf::Arena::Create<v1::ExecuteStreamRequest>(&arena);
-  const absl::StatusOr<Payloads> payloads = Payloads::Parse(message, calls);
+  absl::StatusOr<Payloads> payloads = Payloads::Parse(message, calls);
+  if (payloads.ok() && calls->calls_size() > kMaxCallsInMessage) {
+    payloads = Invalid(Reason::kTooLarge, "a message has ", calls->calls_size(),
+                       " calls, but the limit is ", kMaxCallsInMessage);
+  }
   if (!payloads.ok()) {
     calls->Clear();
     Refuse(payloads.status());
@@ -27,6 +33,11 @@ void ExecuteStream::Receive(grpc::ByteBuffer message, int64_t /*number*/) {
     Patience own = call().patience();
     if (each.timeout_seconds() > 0) {
       own.deadline = std::min(own.deadline, arrived + absl::Seconds(each.timeout_seconds()));
+    }
+    // The calls before it may have taken long to validate.
+    if (const absl::Status awaited = own.At(absl::Now()); !awaited.ok()) {
+      Conclude(each.id(), arrived, awaited);
+      continue;
     }
     intake.Execute(each.request(), *payloads, own,
                    [self, id = each.id(), arrived](absl::StatusOr<absl::Cord> reply) {

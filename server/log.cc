@@ -1,7 +1,10 @@
 #include "server/log.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <cstdio>
+#include <climits>
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/globals.h"
@@ -9,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "utf8_validity.h"
 
@@ -19,6 +23,28 @@ std::string Quoted(std::string_view text) {
   return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
                       "\"");
 }
+
+// A reader that stalls must not stall the server, so lines are dropped until it goes on.
+class Output {
+ public:
+  void Write(std::string_view line) {
+    constexpr int kPatienceMilliseconds = 200;
+    const absl::MutexLock lock(mutex_);
+    while (!line.empty()) {
+      pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+      stalled_ = poll(&output, 1, stalled_ ? 0 : kPatienceMilliseconds) == 0;
+      if (stalled_) return;
+      const ssize_t written =
+          write(output.fd, line.data(), std::min<size_t>(line.size(), PIPE_BUF));
+      if (written <= 0) return;
+      line.remove_prefix(written);
+    }
+  }
+
+ private:
+  absl::Mutex mutex_;
+  bool stalled_ ABSL_GUARDED_BY(mutex_) = false;
+};
 
 class Sink final : public absl::LogSink {
  public:
@@ -63,7 +89,8 @@ void WriteLog(LogFormat format, absl::LogSeverity severity, std::string_view mes
     for (const auto& [key, value] : fields) absl::StrAppend(&line, " ", key, "=", Quoted(value));
     line += "\n";
   }
-  std::fwrite(line.data(), 1, line.size(), stderr);
+  static absl::NoDestructor<Output> output;
+  output->Write(line);
 }
 
 void RedirectLog(LogFormat format, absl::LogSeverityAtLeast least) {

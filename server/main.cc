@@ -106,6 +106,8 @@ int Serve(Settings settings) {
   if (!IsReady(started)) std::quick_exit(EXIT_SUCCESS);
   std::unique_ptr<Server> server = started.get();
   if (server == nullptr) return EXIT_FAILURE;
+  // The last resort, which no lock can hold up.
+  alarm(10 + absl::ToInt64Seconds(settings.shutdown_grace + settings.shutdown_timeout));
   LOG(INFO) << "shutting down";
   server->engine().GoUnready();
   // Balancers send calls until they notice. A person at a terminal need not wait for that.

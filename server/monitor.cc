@@ -1,5 +1,6 @@
 #include "server/monitor.h"
 
+#define CPPHTTPLIB_LISTEN_BACKLOG 512
 #include <httplib.h>
 
 #include <thread>
@@ -28,6 +29,7 @@ class HttpMonitor final : public Monitor {
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     });
     // A connection holds a thread, so none may linger.
+    http_.new_task_queue = [] { return new httplib::ThreadPool(2, /*max_n=*/512); };
     http_.set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_read_timeout(1);
     http_.set_payload_max_length(0);
   }

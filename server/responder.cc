@@ -54,7 +54,9 @@ void Responder::ServeBytes(Route<UnaryCall> route, int listeners, Handler handle
         call->context.AddTrailingMetadata(std::string(kRequestIdKey), id);
         log_.Write(id, method.name(), call->context, arrived, reply.status());
       }
-      Sequel* sent = Then([call](bool) {});
+      const int64_t bytes = reply.ok() ? std::ssize(*reply) : 0;
+      engine_.Hold(bytes);
+      Sequel* sent = Then([this, call, bytes](bool) { engine_.Hold(-bytes); });
       reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)
                  : call->responder.FinishWithError(ToGrpcStatus(reply.status()), sent);
     };
@@ -64,20 +66,28 @@ void Responder::ServeBytes(Route<UnaryCall> route, int listeners, Handler handle
   Add<UnaryCall>({std::move(route), take}, listeners);
 }
 
-void Responder::Defer(const UnaryCall& call, absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work,
-                      Answer answer) {
+void Responder::Defer(const UnaryCall& call, int64_t bytes,
+                      absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work, Answer answer) {
+  if (const absl::Status room = engine_.CheckRoom(bytes);
+      !room.ok() && bytes >= kLargeTensorBytes) {
+    answer(room);
+    return;
+  }
   if (++slow_calls_ > options_.max_slow_calls) {
     --slow_calls_;
     answer(Overloaded(absl::StrCat(options_.max_slow_calls, " graphs and models are waiting to ",
                                    "compile, which is the limit (--max-compiles)")));
     return;
   }
-  threads_.Schedule([this, &call, work = std::move(work), answer = std::move(answer)]() mutable {
-    const absl::Status awaited = call.patience().At(absl::Now());
-    absl::StatusOr<absl::Cord> reply = awaited.ok() ? work() : awaited;
-    --slow_calls_;
-    answer(std::move(reply));
-  });
+  engine_.Hold(bytes);
+  threads_.Schedule(
+      [this, &call, bytes, work = std::move(work), answer = std::move(answer)]() mutable {
+        const absl::Status awaited = call.patience().At(absl::Now());
+        absl::StatusOr<absl::Cord> reply = awaited.ok() ? work() : awaited;
+        engine_.Hold(-bytes);
+        --slow_calls_;
+        answer(std::move(reply));
+      });
 }
 
 void Responder::ServeStream(Route<StreamCall> route, Opener open) {

@@ -24,7 +24,7 @@ namespace fuseline {
 
 struct ResponderOptions {
   int max_streams = 4096;
-  int max_slow_calls = 256;  // Registrations, loads and unloads.
+  int max_slow_calls = 256;  // Those served off gRPC's threads.
   LogFormat log_format = LogFormat::kText;
   LoggedRequests logged_requests = LoggedRequests::kFailed;
 };
@@ -42,6 +42,7 @@ class Responder {
   template <typename Request>
   struct Received {
     const UnaryCall& call;
+    int64_t bytes;
     Request request;
     Payloads payloads;
   };
@@ -51,7 +52,7 @@ class Responder {
   void Serve(Route<UnaryCall> route, Handle handle, int listeners = 256) {
     ServeBytes(std::move(route), listeners,
                [handle](const UnaryCall& call, const grpc::ByteBuffer& bytes, Answer answer) {
-                 Received<Request> received = {call};
+                 Received<Request> received = {call, static_cast<int64_t>(bytes.Length())};
                  absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &received.request);
                  if (!payloads.ok()) return answer(payloads.status());
                  received.payloads = *std::move(payloads);
@@ -73,8 +74,10 @@ class Responder {
   void ServeOffThread(Route<UnaryCall> route, Work work) {
     const auto handle = [this, work](Received<Request>& received, Answer answer) {
       const UnaryCall& call = received.call;
+      const int64_t bytes = received.bytes;
       Defer(
-          call, [work, kept = std::move(received)]() mutable { return Run<Response>(work, kept); },
+          call, bytes,
+          [work, kept = std::move(received)]() mutable { return Run<Response>(work, kept); },
           std::move(answer));
     };
     Serve<Request>(std::move(route), handle, /*listeners=*/1);
@@ -115,8 +118,8 @@ class Responder {
 
   using Handler = std::function<void(const UnaryCall&, const grpc::ByteBuffer& request, Answer)>;
   void ServeBytes(Route<UnaryCall> route, int listeners, Handler handle);
-  void Defer(const UnaryCall& call, absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work,
-             Answer answer);
+  void Defer(const UnaryCall& call, int64_t bytes,
+             absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work, Answer answer);
 
   Engine& engine_;
   Access& access_;

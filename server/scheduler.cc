@@ -35,7 +35,8 @@ absl::Status Scheduler::CheckRoom(size_t owner, Priority priority, absl::Time de
                                   int64_t bytes) {
   const absl::MutexLock lock(mutex_);
   const auto flow = flows_.find({owner, priority});
-  return flow == flows_.end() ? absl::OkStatus() : CheckRoom(flow->second, deadline, bytes);
+  return flow == flows_.end() ? CheckRoom({}, deadline, bytes)
+                              : CheckRoom(flow->second, deadline, bytes);
 }
 
 absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t bytes) const {
@@ -45,15 +46,18 @@ absl::Status Scheduler::CheckRoom(const Flow& flow, absl::Time deadline, int64_t
     return Overloaded("the queue is full until past the deadline");
   }
   // A full queue has an eighth more for flows that hold little of it, so no flood shuts them out.
-  const auto fits = [&](const Load& load, int64_t sixteenths) {
-    return load.jobs < options_.max_jobs * sixteenths / 16 &&
-           load.bytes + bytes <= options_.max_bytes * sixteenths / 16;
+  const int64_t held = held_bytes_;
+  const auto fits = [&](int jobs, int64_t taken, int64_t sixteenths) {
+    return jobs < options_.max_jobs * sixteenths / 16 &&
+           taken + bytes <= options_.max_bytes * sixteenths / 16;
   };
-  if (total_.jobs == 0 || fits(total_, 16) || (fits(flow.load, 1) && fits(total_, 18))) {
+  const int64_t all = total_.bytes + held;
+  if ((total_.jobs == 0 && held < options_.max_bytes) || fits(total_.jobs, all, 16) ||
+      (fits(flow.load.jobs, flow.load.bytes, 1) && fits(total_.jobs, all, 18))) {
     return absl::OkStatus();
   }
-  return Overloaded(absl::StrCat("the queue is full: it holds ", depth(), " requests of ",
-                                 total_.bytes.load(), " bytes"));
+  return Overloaded(absl::StrCat("the queue is full: it holds ", depth(), " requests and ", all,
+                                 " bytes (--max-queued-requests, --max-queued-bytes)"));
 }
 
 // From now until it is answered.

@@ -58,6 +58,10 @@ class Scheduler final : public BatchSource {
   // The verdict that Submit would give, for a job whose inputs are costly even to look at.
   absl::Status CheckRoom(size_t owner, Priority priority, absl::Time deadline, int64_t bytes);
 
+  // Counts bytes that calls hold outside any job, such as answers not yet sent. They leave less
+  // room until they are given back, with a minus sign.
+  void Hold(int64_t bytes) { held_bytes_ += bytes; }
+
   // An abandoned job is answered, and never runs.
   std::optional<Batch> Take(Consumer& consumer) override;
   void Return(Consumer& consumer, std::vector<Job> jobs) override;
@@ -109,6 +113,7 @@ class Scheduler final : public BatchSource {
   const SchedulerOptions options_;
   const std::function<absl::Time()> now_;
   Load total_;
+  std::atomic<int64_t> held_bytes_ = 0;
   absl::Mutex mutex_;
   absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   absl::linked_hash_map<std::pair<size_t, Priority>, Flow> flows_ ABSL_GUARDED_BY(mutex_);

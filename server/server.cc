@@ -32,6 +32,7 @@ void SetLimits(const ServerOptions& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(message_bytes));
   // Messages that are still arriving count here, and queued inputs that lie where they arrived.
   grpc::ResourceQuota quota;
+  quota.SetMaxThreads(32);  // Reflection takes one for each stream, and asks for no token.
   builder.SetResourceQuota(quota.Resize(2 * (options.engine.scheduler.max_bytes + message_bytes)));
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_calls_per_connection);

@@ -18,7 +18,7 @@ std::unique_ptr<grpc::Service> MakeService(Engine& engine, Responder& respond) {
   respond.ServeNow<v1::ExecuteRequest, v1::ValidateResponse>(
       routes->Unary("Validate"),
       [&engine](auto& in, auto& out) { return engine.Validate(in.request, in.payloads, &out); });
-  respond.ServeNow<v1::ExecuteRequest, v1::ExplainResponse>(
+  respond.ServeOffThread<v1::ExecuteRequest, v1::ExplainResponse>(
       routes->Unary("Explain"),
       [&engine](auto& in, auto& out) { return engine.Explain(in.request, in.payloads, &out); });
   respond.ServeOffThread<v1::RegisterGraphRequest, v1::RegisterGraphResponse>(

@@ -82,6 +82,7 @@ void Stream::Send(absl::Cord answer) {
   --owed_;
   if (!gone_ && !answer.empty()) {
     unsent_bytes_ += answer.size();
+    engine_.Hold(std::ssize(answer));
     if (unsent_.empty() || unsent_.back().size() + answer.size() > rules_.joined_bytes) {
       unsent_.emplace_back();
     }
@@ -90,13 +91,15 @@ void Stream::Send(absl::Cord answer) {
   Advance();
 }
 
-void Stream::OnWritten(bool ok) {
+void Stream::OnWritten(int64_t bytes, bool ok) {
+  engine_.Hold(-bytes);
   mutex_.lock();
   writing_ = false;
   if (!ok) {
     verdict_ = absl::CancelledError("the client is gone");
     gone_ = true;
     unsent_.clear();
+    engine_.Hold(-static_cast<int64_t>(std::exchange(unsent_bytes_, 0)));
   }
   Advance();
 }
@@ -113,8 +116,9 @@ void Stream::Advance() {
     unsent_.pop_front();
     unsent_bytes_ -= message.size();
     mutex_.unlock();  // The write may go all the way to the socket, and more answers gather.
-    call_->responder.Write(ToByteBuffer(message),
-                           Then(std::bind_front(&Stream::OnWritten, shared_from_this())));
+    call_->responder.Write(
+        ToByteBuffer(message),
+        Then(std::bind_front(&Stream::OnWritten, shared_from_this(), std::ssize(message))));
     return;
   }
   if (verdict_ && owed_ == 0 && !writing_ && !std::exchange(finished_, true)) {

@@ -66,7 +66,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   virtual void Receive(grpc::ByteBuffer message, int64_t number) = 0;
 
   void OnRead(bool ok);
-  void OnWritten(bool ok);
+  void OnWritten(int64_t bytes, bool ok);
   // Starts whichever of a write, a read and the end is due.
   void Advance() ABSL_UNLOCK_FUNCTION(mutex_);
 

@@ -96,10 +96,13 @@ class Compiler::Child {
     waitpid(id_, nullptr, 0);
   }
 
-  bool AwaitStart() const {
+  bool AwaitStart() {
     std::string greeting;
-    return Receive(socket_, greeting);
+    return started_ = started_ || Receive(socket_, greeting);
   }
+
+  // Any thread may call it.
+  void HangUp() const { shutdown(socket_, SHUT_RDWR); }
 
   absl::StatusOr<std::string> Compile(const std::string& source, const std::string& options) const {
     std::string text;
@@ -113,6 +116,7 @@ class Compiler::Child {
  private:
   int socket_ = -1;
   pid_t id_ = 0;
+  bool started_ = false;
 };
 
 Compiler::Compiler(const Device& device)
@@ -127,53 +131,52 @@ bool Compiler::has_children() const {
   return !device_.options.compiler.empty() && device_.options.compilers > 0;
 }
 
-// Null if none can start, as on a GPU that takes one process at a time. Dismiss must follow.
+// Null once it has stopped.
 std::unique_ptr<Compiler::Child> Compiler::Hire() {
-  std::unique_ptr<Child> child;
-  {
-    const auto has_room = [this] { return busy_ < device_.options.compilers; };
-    const absl::MutexLock lock(mutex_, absl::Condition(&has_room));
-    ++busy_;
-    if (!idle_.empty()) {
-      child = std::move(idle_.back());
-      idle_.pop_back();
-      return child;
-    }
-  }
-  child = std::make_unique<Child>(device_);
-  return child->AwaitStart() ? std::move(child) : nullptr;
+  const auto has_room = [this] { return std::ssize(busy_) < device_.options.compilers; };
+  const absl::MutexLock lock(mutex_, absl::Condition(&has_room));
+  if (stopped_) return nullptr;
+  if (idle_.empty()) idle_.push_back(std::make_unique<Child>(device_));
+  std::unique_ptr<Child> child = std::move(idle_.back());
+  idle_.pop_back();
+  busy_.push_back(child.get());
+  return child;
 }
 
-void Compiler::Dismiss(std::unique_ptr<Child> child) {
+void Compiler::Dismiss(std::unique_ptr<Child> child, bool fit) {
   const absl::MutexLock lock(mutex_);
-  --busy_;
-  if (child != nullptr) idle_.push_back(std::move(child));
+  std::erase(busy_, child.get());
+  if (fit) idle_.push_back(std::move(child));
+}
+
+void Compiler::Stop() {
+  const absl::MutexLock lock(mutex_);
+  stopped_ = true;
+  for (const Child* child : busy_) child->HangUp();
 }
 
 absl::StatusOr<std::string> Compiler::Compile(const std::string& source,
                                               const std::string& options) {
   if (!has_children()) return CompileHere(device_, source, options);
   // A child may have been killed while it was idle, or have run out of memory.
-  absl::Status failure;
-  for (int attempt = 0; attempt < 2; ++attempt) {
+  absl::StatusOr<std::string> binary = absl::CancelledError();
+  for (int attempt = 0; attempt < 2 && !binary.ok(); ++attempt) {
     std::unique_ptr<Child> child = Hire();
-    if (child == nullptr) {
-      Dismiss(nullptr);
-      if (!failure.ok()) break;
+    if (child == nullptr) break;
+    const bool started = child->AwaitStart();
+    if (started) binary = child->Compile(source, options);
+    Dismiss(std::move(child), binary.ok());
+    if (!started && attempt == 0 && !stopped_) {  // As on a GPU that takes one process at a time.
       LOG_EVERY_N_SEC(WARNING, 60) << "a compiler did not start, so the server compiles by itself";
       return CompileHere(device_, source, options);
     }
-    absl::StatusOr<std::string> binary = child->Compile(source, options);
-    Dismiss(binary.ok() ? std::move(child) : nullptr);
-    if (binary.ok()) return binary;
-    failure = binary.status();
   }
-  return failure;
+  return binary;
 }
 
 void Compiler::EndIdleChildren() {
-  const auto all_idle = [this] { return closing_ || (busy_ == 0 && !idle_.empty()); };
-  const auto needed = [this] { return closing_ || busy_ > 0; };
+  const auto all_idle = [this] { return closing_ || (busy_.empty() && !idle_.empty()); };
+  const auto needed = [this] { return closing_ || !busy_.empty(); };
   while (true) {
     std::vector<std::unique_ptr<Child>> ending;  // Before the lock, so that they end outside it.
     const absl::MutexLock lock(mutex_, absl::Condition(&all_idle));

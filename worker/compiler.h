@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <thread>
@@ -28,17 +29,22 @@ class Compiler {
 
   bool has_children() const;
 
+  // Fails the children's compiles, present and future.
+  void Stop();
+  bool stopped() const { return stopped_; }
+
  private:
   class Child;
 
   std::unique_ptr<Child> Hire();
-  void Dismiss(std::unique_ptr<Child> child);
+  void Dismiss(std::unique_ptr<Child> child, bool fit);
   void EndIdleChildren();
 
   const Device& device_;
   absl::Mutex mutex_;
   std::vector<std::unique_ptr<Child>> idle_ ABSL_GUARDED_BY(mutex_);
-  int busy_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<const Child*> busy_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> stopped_ = false;  // Set only with the lock.
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;  // Last, so that it ends before anything that it uses.
 };

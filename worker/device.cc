@@ -126,8 +126,10 @@ int64_t UsableBytes(const DeviceInfo& device) {
 
 absl::Status ToStatus(const cl::Error& error) {
   const std::string message = absl::StrCat(error.what(), " failed with OpenCL error ", error.err());
-  if (error.err() != CL_MEM_OBJECT_ALLOCATION_FAILURE && error.err() != CL_INVALID_BUFFER_SIZE &&
-      error.err() != CL_OUT_OF_HOST_MEMORY) {
+  if (error.err() == CL_INVALID_BUFFER_SIZE) {
+    return absl::ResourceExhaustedError("the device takes no buffer so large: " + message);
+  }
+  if (error.err() != CL_MEM_OBJECT_ALLOCATION_FAILURE && error.err() != CL_OUT_OF_HOST_MEMORY) {
     return absl::InternalError(message);
   }
   absl::Status status = absl::ResourceExhaustedError("the device is out of memory: " + message);

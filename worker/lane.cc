@@ -43,7 +43,8 @@ void Lane::CopyInput(size_t input, Place to) const {
 
 void Lane::RunInPlace() {
   const Plan& plan = plan_->plan();
-  block_ = staging_.Borrow(std::max(kLeastBytes, plan.arena_bytes * stack()));
+  block_ = staging_.Borrow(std::max(kLeastBytes, plan.arena_bytes * stack()),
+                           /*exactly=*/batch_[0].shortages > 0);
   const auto place = [&](const Region& region) {
     return Place{block_->data() + region.offset, plan.arena_bytes};
   };
@@ -176,10 +177,11 @@ absl::StatusOr<std::vector<Outcome>> Lane::Finish() {
                                  .kernels = static_cast<int>(plan_->plan().launches.size()),
                                  .started = started_,
                                  .device_time = absl::Now() - started_});
-  // A slow reader of a few outputs must not keep a whole arena.
+  // Slow readers must not keep a whole arena for a few outputs, nor much memory between them.
   int64_t total = 0;
   for (const Region& output : plan_->plan().outputs) total += output.bytes * stack();
-  const bool lend = 8 * total >= block_->bytes();
+  const bool lend = 8 * total >= block_->bytes() &&
+                    8 * device_.counters->staging_bytes <= device_.info.usable_bytes;
   for (size_t j = 0; j < batch_.size(); ++j) {
     outcomes[j].place_in_batch = static_cast<int>(j);
     for (size_t i = 0; i < outputs_.size(); ++i) {

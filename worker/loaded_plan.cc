@@ -122,10 +122,11 @@ class PlanLoader::Loading {
     return std::get<Constant>(graph_.values[std::get<ValueId>(resident.content)].source);
   }
 
-  // Many launches have one source, and comparing it costs less than its digest.
+  // Many launches have one source, whose digest is costly.
   const Program& ProgramOf(const Launch& launch) {
-    const auto [program, added] = programs_.try_emplace({launch.source, launch.options});
-    if (added) program->second = loader_.programs_.Request(launch.source, launch.options, if_cold_);
+    const auto [program, added] = programs_.try_emplace({launch.source.get(), launch.options});
+    if (added)
+      program->second = loader_.programs_.Request(*launch.source, launch.options, if_cold_);
     return program->second;
   }
 
@@ -190,7 +191,7 @@ class PlanLoader::Loading {
   const Plan& plan_;
   absl::Duration allowance_;
   IfCold if_cold_;
-  absl::flat_hash_map<std::pair<std::string_view, std::string_view>, Program> programs_;
+  absl::flat_hash_map<std::pair<const std::string*, std::string_view>, Program> programs_;
   std::vector<Slot> slots_;  // For each resident.
 };
 
@@ -212,7 +213,7 @@ absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph,
     }
     return absl::OkStatus();
   }));
-  for (Launch& launch : plan.launches) std::string().swap(launch.source);
+  for (Launch& launch : plan.launches) launch.source = nullptr;
   plan.residents.clear();
   loaded->plan_ = std::move(plan);
   return loaded;

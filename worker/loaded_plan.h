@@ -50,6 +50,8 @@ class PlanLoader {
   absl::StatusOr<std::shared_ptr<LoadedPlan>> Load(const Graph& graph, Plan plan, double work = 0,
                                                    IfCold if_cold = IfCold::kCompile);
 
+  void StopCompiling() { programs_.StopCompiling(); }
+
  private:
   class Loading;
 

@@ -34,6 +34,7 @@ class PlanCache {
                                                    IfCold if_cold = IfCold::kCompile);
 
   void DropPlansOfDeadGraphs();
+  void StopCompiling() { loader_.StopCompiling(); }
 
   // Drops the plans and constants of the less recently used half of the graphs that have
   // constants, but for one. False if there are none.

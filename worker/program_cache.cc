@@ -66,6 +66,7 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& digest,
                                                 const std::string& options) {
   // Within one process, drivers take turns anyway, and Oclgrind crashes unless it is made to.
   const absl::MutexLockMaybe lock(compiler_.has_children() ? nullptr : &building_);
+  if (compiler_.stopped()) return absl::CancelledError("compiling has stopped");
   if (const std::optional<std::string> binary = disk_.Read(digest)) {
     absl::StatusOr<cl::Program> program = Guarded(
         [&]() -> absl::StatusOr<cl::Program> { return LoadBinary(device_, *binary, options); });
@@ -77,6 +78,7 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const std::string& digest,
   ++device_.counters->compiles;
   const absl::StatusOr<std::string> binary = compiler_.Compile(source, options);
   if (!binary.ok()) {
+    if (compiler_.stopped()) return absl::CancelledError("compiling has stopped");
     LOG(ERROR) << "a kernel did not compile: " << binary.status().message();
     return absl::InternalError("a kernel did not compile; the server's log has the reason");
   }

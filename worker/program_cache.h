@@ -36,6 +36,9 @@ class ProgramCache {
   // Never blocks: a new program starts to build in the background, once for all who ask for it.
   Program Request(const std::string& source, std::string_view own_options, IfCold if_cold);
 
+  // From here on, programs that are not built yet fail at once.
+  void StopCompiling() { compiler_.Stop(); }
+
  private:
   absl::StatusOr<cl::Program> Build(const std::string& digest, const std::string& source,
                                     const std::string& options);

@@ -35,6 +35,7 @@ absl::Status Runner::Run() {
 }
 
 void Runner::Stop() {
+  plans_.StopCompiling();
   const absl::MutexLock lock(mutex_);
   stopping_ = true;
 }
@@ -204,8 +205,14 @@ void Runner::LoadPlan(const PlanKey& key, const std::shared_ptr<const Graph>& gr
     plan = Overloaded(absl::StrCat("kernels are compiling for ", device_.options.max_cold_plans,
                                    " other graphs or shapes, which is the limit (--max-compiles)"));
   }
-  if (absl::IsInternal(plan.status())) CheckPulse();  // If it is gone, the jobs are not to blame.
+  // If the context is gone, the jobs are not to blame.
+  if (absl::IsInternal(plan.status()) && !given_up_) CheckPulse();
   absl::ReleasableMutexLock lock(mutex_);
+  if (given_up_) {
+    lock.Release();
+    Evacuate();
+    return;
+  }
   if (plan.ok()) {
     waiting_.Admit(key, *plan);
     return;
@@ -227,12 +234,13 @@ absl::Status Runner::Prepare(const std::shared_ptr<const Graph>& graph,
     if (i > 0 && !plans_.Evict(graph->id)) break;
     status = plans_.Load(graph, inputs).status();
   }
-  return absl::IsInternal(status) && !CheckPulse() ? absl::OkStatus() : status;
+  if (absl::IsInternal(status) && !given_up_) CheckPulse();
+  return given_up_ ? absl::OkStatus() : status;
 }
 
 void Runner::Recover(Batch batch, const absl::Status& failure) {
   if (batch.empty()) return;
-  if (IsOutOfMemory(failure)) {
+  if (absl::IsResourceExhausted(failure)) {
     RetryWithMoreRoom(std::move(batch), failure);
     return;
   }
@@ -244,9 +252,9 @@ void Runner::Recover(Batch batch, const absl::Status& failure) {
 
 // The cheapest remedy first: smaller batches, then idle memory, and last other graphs' constants.
 void Runner::RetryWithMoreRoom(Batch batch, const absl::Status& failure) {
-  Job& first = batch[0];
-  if (batch.size() == 1 && (!IsOutOfMemory(failure) || ++first.shortages > Job::kMostShortages ||
-                            (first.shortages > 1 && !plans_.Evict(first.graph->id)))) {
+  const int shortages = batch.size() == 1 ? ++batch[0].shortages : 0;
+  if (shortages > 1 && (shortages > Job::kMostShortages || !IsOutOfMemory(failure) ||
+                        !plans_.Evict(batch[0].graph->id))) {
     FailBatch(std::move(batch), failure);
     return;
   }
@@ -255,9 +263,12 @@ void Runner::RetryWithMoreRoom(Batch batch, const absl::Status& failure) {
   Batch rest(std::make_move_iterator(middle), std::make_move_iterator(batch.end()));
   batch.erase(middle, batch.end());
   cramped_ = true;
-  const absl::MutexLock lock(mutex_);
-  waiting_.PushFront(std::move(rest));
-  waiting_.PushFront(std::move(batch));
+  {
+    const absl::MutexLock lock(mutex_);
+    waiting_.PushFront(std::move(rest));
+    waiting_.PushFront(std::move(batch));
+  }
+  if (given_up_) Evacuate();
 }
 
 // A job that meets a second fault may well be their cause, and gets no further device to spoil.
@@ -279,21 +290,24 @@ void Runner::FreeIdleMemory() {
   staging_->Trim();
 }
 
-bool Runner::CheckPulse() {
-  absl::Status pulse = pulse_.Check();
-  if (pulse.ok()) return true;
-  GiveUp(std::move(pulse));
-  return false;
+void Runner::CheckPulse() {
+  if (const absl::Status pulse = pulse_.Check(); !pulse.ok()) GiveUp(pulse);
 }
 
-void Runner::GiveUp(absl::Status reason) {
-  Batch waiting;
+void Runner::Evacuate() {
+  mutex_.lock();
+  Batch waiting = waiting_.Evacuate();
+  mutex_.unlock();
+  source_.Return(consumer_, std::move(waiting));
+}
+
+void Runner::GiveUp(const absl::Status& reason) {
   {
     const absl::MutexLock lock(mutex_);
     if (!given_up_.exchange(true)) reason_ = reason;
-    waiting = waiting_.Evacuate();
   }
-  source_.Return(consumer_, std::move(waiting));
+  plans_.StopCompiling();
+  Evacuate();
   for (Lane& lane : lanes_) RetryElsewhere(lane.Reclaim(), reason);
 }
 

@@ -35,7 +35,7 @@ class Runner {
   void Stop();
 
   // Takes no more jobs, and returns to the source all that it has, even while Run is stuck.
-  void GiveUp(absl::Status reason);
+  void GiveUp(const absl::Status& reason);
 
   void Wake();
   void Sweep(Abandoned& abandoned);
@@ -65,7 +65,8 @@ class Runner {
   void RetryWithMoreRoom(Batch batch, const absl::Status& failure);
   void RetryElsewhere(Batch batch, const absl::Status& failure);
   void FreeIdleMemory();
-  bool CheckPulse();
+  void CheckPulse();
+  void Evacuate();
 
   Device& device_;
   Consumer& consumer_;

@@ -45,8 +45,8 @@ std::unique_ptr<Staging::Block> Staging::Reuse(int64_t bytes) {
   return std::move(idle_.extract(std::prev(idle_.upper_bound(above->first))).mapped());
 }
 
-Staging::Loan Staging::Borrow(int64_t bytes) {
-  bytes = BlockSize(bytes);
+Staging::Loan Staging::Borrow(int64_t bytes, bool exactly) {
+  if (!exactly) bytes = BlockSize(bytes);
   std::unique_ptr<Block> block = Reuse(bytes);
   if (block == nullptr) {
     Shrink(kMostIdleBytes);

@@ -44,8 +44,8 @@ class Staging : public std::enable_shared_from_this<Staging> {
 
   explicit Staging(Device& device) : device_(device), queue_(device.NewQueue()) {}
 
-  // Throws cl::Error.
-  Loan Borrow(int64_t bytes);
+  // A new block has some room to spare, unless `exactly`. Throws cl::Error.
+  Loan Borrow(int64_t bytes, bool exactly = false);
 
   // Whether these bytes are the start of one of its blocks.
   bool Holds(const absl::Cord& bytes) const;

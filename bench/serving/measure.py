@@ -8,13 +8,21 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import grpc
+import numpy as np
 import peer_triton
 import startup
 from rig import CORES, ROOT, Rig, Run, cpu_seconds, resident_bytes
+
+sys.path.append(str(ROOT / "client" / "python"))
+import fuseline
+from fuseline._calls import operate
 
 TINY = ("relu", "f32:1x16")
 DIGITS = ("digits",)
@@ -97,6 +105,27 @@ def sizes(rig: Rig, _: Path | None) -> Iterator[Row]:
             row = times(f"p50 of {size:,} bytes, over the echo's", own, echo)
             row.detail += others
             yield row
+
+
+def python(rig: Rig, _: Path | None) -> Iterator[Row]:
+    """The same ReLU. The bare call has its request serialized already, and parses no reply."""
+    with (
+        rig.server() as ours,
+        fuseline.Client(ours.address) as client,
+        grpc.insecure_channel(ours.address, [("grpc.max_receive_message_length", -1)]) as channel,
+    ):
+        bare = channel.unary_unary("/fuseline.v1.Fuseline/Execute")
+        for size in (64, 64 << 10, 1 << 20, 16 << 20, 256 << 20):
+            x = np.ones(size, np.uint8)
+            request = b"".join(next(operate("relu", (), [x]))[1])
+            calls = partial(client.relu, x), partial(bare, request)
+            seconds: list[list[float]] = [[], []]
+            done = startup.after(2 * rig.seconds)
+            while not done() or len(seconds[0]) < 7:
+                for call, taken in zip(calls, seconds, strict=True):
+                    taken.append(timeit.timeit(call, number=1))
+            sdk, plain = (1000 * statistics.median(taken[1:]) for taken in seconds)
+            yield times(f"Python's p50 of {size:,} bytes, over bare grpcio's", sdk, plain, 1.2)
 
 
 def overload(rig: Rig, at: str, pid: int, rows: int) -> Row:
@@ -226,7 +255,8 @@ def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {
-    group.__name__: group for group in (tiny, batching, sizes, scaling, triton, resnet, start)
+    group.__name__: group
+    for group in (tiny, batching, sizes, python, scaling, triton, resnet, start)
 }
 
 

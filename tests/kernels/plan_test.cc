@@ -113,7 +113,7 @@ TEST(Plans, AQuantizedResultStaysWholeForItsEpilogue) {
                              .constants = {{"b", Filled(kCodes, {64, 64}, 1)}},
                              .nodes = {"p = gemm(a, b)", "y = relu(p)"}},
                             kHopper);
-  const std::string& source = plan.launches[0].source;
+  const std::string& source = *plan.launches[0].source;
   EXPECT_EQ(source.find("const uchar8"), source.rfind("const uchar8"));
   EXPECT_THAT(source, HasSubstr("const uchar8"));
 }
@@ -129,7 +129,7 @@ TEST(Plans, TheProbeGoesRoundHoppersRing) {
   }
   ASSERT_EQ(launches.size(), 1);
   EXPECT_THAT(launches[0].detail, Not(HasSubstr("parts")));
-  EXPECT_THAT(launches[0].source, HasSubstr("#define STAGES 12\n"));
+  EXPECT_THAT(*launches[0].source, HasSubstr("#define STAGES 12\n"));
   EXPECT_GT(types[0].shape[1], 12 * 64);
 }
 
@@ -138,7 +138,7 @@ TEST(Plans, HundredsOfShapesShareAFewPrograms) {
     std::set<std::string> sources;
     for (int64_t batch = 1; batch <= 32; ++batch) {
       for (const int64_t side : {7, 9, 14, 28, 33, 56}) {
-        sources.insert(PlanFor(ResidualBlock(batch, side), target).launches[0].source);
+        sources.insert(*PlanFor(ResidualBlock(batch, side), target).launches[0].source);
       }
     }
     EXPECT_LE(sources.size(), 4) << NameOf(target.loop);

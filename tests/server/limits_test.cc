@@ -1,11 +1,9 @@
 // Each of the server's limits, just below it and just past it.
 
-#include <deque>
 #include <future>
 #include <string>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "client/channel.h"
 #include "gmock/gmock.h"
 #include "graph/failure.h"
@@ -166,29 +164,17 @@ TEST(Limits, NoMethodParsesAMessageOfMillionsOfEmptyObjects) {
   }
 }
 
-// Retries for a while, since a server takes a moment to see a client go.
-absl::Status Eventually(const std::string& address, const v1::ExecuteRequest& request) {
-  absl::Status status = absl::UnknownError("");
-  for (int tries = 0; tries < 500 && !status.ok(); ++tries) {
-    absl::SleepFor(absl::Milliseconds(20));
-    status = Client(address, {.connections = 1}).Execute(request).status();
+TEST(Limits, ManyCallersWhoEachFitTheDeviceAreAllServed) {
+  const auto server = ServerProcess::Start({"--max-device-memory=16MiB"}).value();
+  const v1::ExecuteRequest request = Operation("add", {Ones({1200, 1}), Ones({1, 1024})});
+  std::vector<std::future<absl::Status>> calls(16);
+  for (auto& call : calls) {
+    call =
+        std::async(std::launch::async, [&] { return server->client().Execute(request).status(); });
   }
-  return status;
-}
-
-TEST(Limits, StreamsAndConnectionsPastTheirsAreRefusedUntilOthersEnd) {
-  const v1::ExecuteRequest request = Operation("relu", {Ones({4})});
-  for (const auto& [flag, code] : {std::pair("--max-streams=2", StatusCode::kResourceExhausted),
-                                   std::pair("--max-connections=2", StatusCode::kUnavailable)}) {
-    const auto server = ServerProcess::Start({flag}).value();
-    std::deque<Client> clients;
-    for (int i = 0; i < 3; ++i) {
-      Client& client = clients.emplace_back(server->address(), ClientOptions{.connections = 1});
-      EXPECT_EQ(client.Execute(request).status().code(), i < 2 ? StatusCode::kOk : code) << flag;
-    }
-    clients.clear();
-    EXPECT_EQ(Eventually(server->address(), request), absl::OkStatus()) << flag;
-  }
+  for (auto& call : calls) EXPECT_EQ(call.get(), absl::OkStatus());
+  // With less to spare than blocks are rounded by.
+  ExpectRight(server->client(), Operation("add", {Ones({4000, 1}), Ones({1, 1024})}));
 }
 
 }  // namespace

@@ -7,9 +7,9 @@
 //   compiler_hang   The compiler never returns.
 //   launch          A kernel cannot be queued.
 //   kernel          A kernel does not run, and only its event says so.
-//   hang            A kernel does not start while there is a file `hang`, or for hang.once
-//   `hanging`. lose            From this kernel on, nothing in its context works. context         A
-//   context cannot be made.
+//   hang            A kernel does not start until that file goes. hang.once becomes `hanging`.
+//   lose            From this kernel on, nothing in its context works.
+//   context         A context cannot be made.
 
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_layer.h>

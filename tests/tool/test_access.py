@@ -1,13 +1,14 @@
 """TLS, client certificates and tokens, through the tool and through Triton's client."""
 
 import json
+import re
 import shutil
 
 import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from harness import Server, Tool, assert_same, refuses_to_start, sample, wait_until
+from harness import ROOT, Server, Tool, assert_same, refuses_to_start, sample, wait_until
 from serving import plus, refused, serve, write
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
@@ -91,24 +92,17 @@ def guarded(bin_dir, tmp_path):
 
 
 def test_every_method_but_the_probes_needs_a_token(guarded):
-    methods = {
-        "inference.GRPCInferenceService": [
-            method.name
-            for method in service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods
-        ],
-        "fuseline.v1.Fuseline": [
-            *("Execute", "ExecuteStream", "Validate", "Explain"),
-            *("RegisterGraph", "ListDevices", "ListModels"),
-        ],
-    }
     with grpc.insecure_channel(guarded.server.address) as channel:
-        for service, names in methods.items():
+        for service, file in (
+            ("inference.GRPCInferenceService", "inference/inference.proto"),
+            ("fuseline.v1.Fuseline", "fuseline/v1/service.proto"),
+        ):
+            names = re.findall(r"rpc (\w+)", (ROOT / "proto" / file).read_text())
             for name in set(names) - {"ServerLive", "ServerReady"}:
                 for header in ([], [("authorization", f"Bearer {USER[:-1]}")]):
                     with pytest.raises(grpc.RpcError) as error:
                         channel.unary_unary(f"/{service}/{name}")(b"", metadata=header)
-                    refusals = grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNIMPLEMENTED
-                    assert error.value.code() in refusals, name
+                    assert error.value.code() == grpc.StatusCode.UNAUTHENTICATED, name
     assert guarded.client.is_server_live()
     assert guarded.client.is_server_ready()
     assert guarded.grpc_health()

@@ -182,6 +182,20 @@ def test_past_the_limit_on_compiles_new_graphs_are_refused_and_warm_ones_run(col
         assert waiting.returncode == 0
 
 
+def test_a_compile_holds_up_neither_a_rebuild_nor_the_exit(cold, faults):
+    with cold("--shutdown-timeout=1000") as (server, tool):
+        tool.run("relu", X)
+        for operator in ("add", "mul"):
+            faults.arm("compiler_hang.once")
+            call = tool.start("--timeout=1", "run", operator, X, X, "-o", "y.npy")
+            wait_until(lambda: not faults.armed("compiler_hang.once"))
+            assert "DEADLINE_EXCEEDED" in call.communicate()[1]
+            if operator == "add":
+                faults.arm("lose.once")
+                assert_same(tool.run("relu", X), np.maximum(X, 0))
+        assert server.metric("device_failures_total") == 1
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[::-1]])
 def test_a_damaged_kernel_cache_costs_only_time(cold, tmp_path, damage):
     for _ in range(2):
