@@ -51,9 +51,9 @@ std::string_view BearerToken(const grpc::ServerContext& context) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Access>> Access::Open(const AccessOptions& options,
-                                                     absl::Span<const std::string> addresses) {
-  auto access = std::make_unique<Access>();
+absl::StatusOr<std::unique_ptr<AccessControl>> AccessControl::Open(
+    const AccessOptions& options, absl::Span<const std::string> addresses) {
+  auto access = std::make_unique<AccessControl>();
   access->options_ = options;
   const bool tls = !options.tls_certificate.empty();
   if (tls) {
@@ -78,7 +78,8 @@ absl::StatusOr<std::unique_ptr<Access>> Access::Open(const AccessOptions& option
   return access;
 }
 
-std::shared_ptr<grpc::ServerCredentials> Access::CredentialsFor(std::string_view address) const {
+std::shared_ptr<grpc::ServerCredentials> AccessControl::CredentialsFor(
+    std::string_view address) const {
   if (options_.tls_certificate.empty() || IsUnixSocket(address)) {
     return grpc::InsecureServerCredentials();
   }
@@ -93,7 +94,7 @@ std::shared_ptr<grpc::ServerCredentials> Access::CredentialsFor(std::string_view
   return grpc::experimental::TlsServerCredentials(*tls);
 }
 
-absl::Status Access::Check(const grpc::ServerContext& context, Right needed) {
+absl::Status AccessControl::Check(const grpc::ServerContext& context, Right needed) {
   if (needed == Right::kProbe) return absl::OkStatus();
   Right held = loopback_only_ ? Right::kAdmin : Right::kCompute;
   if (tokens_) held = tokens_->RightOf(BearerToken(context));

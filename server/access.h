@@ -26,11 +26,11 @@ struct AccessOptions {
 };
 
 // Thread-safe.
-class Access {
+class AccessControl {
  public:
   // Fails if a file is unfit, or if an address would let strangers in.
-  static absl::StatusOr<std::unique_ptr<Access>> Open(const AccessOptions& options,
-                                                      absl::Span<const std::string> addresses);
+  static absl::StatusOr<std::unique_ptr<AccessControl>> Open(
+      const AccessOptions& options, absl::Span<const std::string> addresses);
 
   // A Unix socket has its file's permissions, and no TLS.
   std::shared_ptr<grpc::ServerCredentials> CredentialsFor(std::string_view address) const;

@@ -32,7 +32,7 @@ struct ResponderOptions {
 // Add the methods, and then start it. From then on it is thread-safe.
 class Responder {
  public:
-  Responder(Engine& engine, Access& access, const ResponderOptions& options)
+  Responder(Engine& engine, AccessControl& access, const ResponderOptions& options)
       : engine_(engine),
         access_(access),
         options_(options),
@@ -122,7 +122,7 @@ class Responder {
              absl::AnyInvocable<absl::StatusOr<absl::Cord>()> work, Answer answer);
 
   Engine& engine_;
-  Access& access_;
+  AccessControl& access_;
   const ResponderOptions options_;
   RequestLog log_;
   std::vector<std::function<void(grpc::ServerCompletionQueue*)>> starters_;

@@ -46,7 +46,7 @@ void SetLimits(const ServerOptions& options, grpc::ServerBuilder& builder) {
 
 class RunningServer final : public Server {
  public:
-  RunningServer(std::unique_ptr<Access> access, std::unique_ptr<Engine> engine,
+  RunningServer(std::unique_ptr<AccessControl> access, std::unique_ptr<Engine> engine,
                 const ServerOptions& options)
       : access_(std::move(access)),
         engine_(std::move(engine)),
@@ -105,7 +105,7 @@ class RunningServer final : public Server {
   }
 
  private:
-  std::unique_ptr<Access> access_;
+  std::unique_ptr<AccessControl> access_;
   std::unique_ptr<Engine> engine_;
   oip::Regions regions_;
   Responder respond_;
@@ -122,7 +122,8 @@ class RunningServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   std::vector<std::string> addresses = absl::StrSplit(options.listen, ',');
-  ASSIGN_OR_RETURN(std::unique_ptr<Access> access, Access::Open(options.access, addresses));
+  ASSIGN_OR_RETURN(std::unique_ptr<AccessControl> access,
+                   AccessControl::Open(options.access, addresses));
   ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine, Engine::Start(options.engine));
   auto server = std::make_unique<RunningServer>(std::move(access), std::move(engine), options);
   RETURN_IF_ERROR(server->Listen(options, std::move(addresses)));

@@ -26,7 +26,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
  public:
   struct Setting {
     Engine& engine;
-    Access& access;
+    AccessControl& access;
     RequestLog& log;
     std::shared_ptr<StreamCall> call;
   };
@@ -71,7 +71,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   void Advance() ABSL_UNLOCK_FUNCTION(mutex_);
 
   Engine& engine_;
-  Access& access_;
+  AccessControl& access_;
   RequestLog& log_;
   const std::shared_ptr<StreamCall> call_;
   const Rules rules_;
