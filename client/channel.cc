@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "grpcpp/alarm.h"
 #include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/security/credentials.h"
 #include "proto/status_codec.h"
 #include "proto/transport.h"
@@ -27,7 +32,9 @@ std::string ServiceConfig(int attempts) {
 }  // namespace
 
 Channel::Channel(std::string target, const ClientOptions& options)
-    : target_(std::move(target)), tls_(options.credentials.uses_tls()) {
+    : target_(std::move(target)),
+      attempts_(options.attempts),
+      tls_(options.credentials.uses_tls()) {
   const Credentials& credentials = options.credentials;
   if (!credentials.token.empty()) {
     authorization_ = absl::StrCat("Bearer ", absl::StripAsciiWhitespace(credentials.token));
@@ -49,6 +56,42 @@ std::unique_ptr<grpc::ClientContext> Channel::NewContext() const {
   auto context = std::make_unique<grpc::ClientContext>();
   if (!authorization_.empty()) context->AddMetadata("authorization", authorization_);
   return context;
+}
+
+struct Channel::Unary {
+  std::string path;
+  grpc::ByteBuffer request;
+  absl::Time deadline;
+  Done done;
+  int attempt = 0;
+  std::unique_ptr<grpc::ClientContext> context;
+  grpc::ByteBuffer reply;
+  std::unique_ptr<grpc::Alarm> pause;
+};
+
+void Channel::StartUnary(std::string path, const grpc::ByteBuffer& request, absl::Time deadline,
+                         Done done) const {
+  Attempt(new Unary{std::move(path), request, deadline, std::move(done)});
+}
+
+// gRPC never repeats a call that has had headers, as a proxy's error page has.
+void Channel::Attempt(Unary* call) const {
+  call->context = NewContext();
+  call->context->set_deadline(absl::ToChronoTime(call->deadline));
+  grpc::GenericStubCallback(channel_).UnaryCall(
+      call->context.get(), call->path, {}, &call->request, &call->reply,
+      [this, call](const grpc::Status& status) {
+        call->context.reset();  // It shares the channel, whose owner `done` may release.
+        if (++call->attempt >= attempts_ ||
+            !absl::StrContains(status.error_message(), "http2 header with status: 5")) {
+          std::unique_ptr<Unary>(call)->done(status, call->reply);
+          return;
+        }
+        const absl::Duration pause = absl::Milliseconds(25 << call->attempt);
+        call->pause = std::make_unique<grpc::Alarm>();
+        call->pause->Set(absl::ToChronoTime(absl::Now() + pause),
+                         [this, call](bool) { Attempt(call); });
+      });
 }
 
 absl::Status Channel::Describe(const grpc::Status& failure) const {

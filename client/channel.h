@@ -4,14 +4,13 @@
 
 #include <memory>
 #include <string>
-#include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "fuseline/client.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
-#include "grpcpp/generic/generic_stub_callback.h"
 #include "grpcpp/support/byte_buffer.h"
 
 namespace fuseline {
@@ -24,33 +23,21 @@ class Channel {
   const std::shared_ptr<grpc::Channel>& grpc() const { return channel_; }
   std::unique_ptr<grpc::ClientContext> NewContext() const;
 
-  // A call of any method. Returns at once. `done` gets a grpc::Status and the reply's bytes.
-  template <typename Done>
-  void StartUnary(const std::string& path, const grpc::ByteBuffer& request, absl::Time deadline,
-                  Done done) const {
-    struct State {
-      Done done;
-      std::unique_ptr<grpc::ClientContext> context;
-      grpc::ByteBuffer reply;
-    };
-    auto* state = new State{std::move(done), NewContext()};
-    state->context->set_deadline(absl::ToChronoTime(deadline));
-    grpc::GenericStubCallback(channel_).UnaryCall(state->context.get(), path, {}, &request,
-                                                  &state->reply,
-                                                  [state](const grpc::Status& status) {
-                                                    const std::unique_ptr<State> owner(state);
-                                                    // The context shares the channel, whose owner
-                                                    // `done` may release.
-                                                    state->context.reset();
-                                                    state->done(status, state->reply);
-                                                  });
-  }
+  // A call of any method. Returns at once. The channel must outlive the call.
+  using Done = absl::AnyInvocable<void(const grpc::Status&, grpc::ByteBuffer& reply)>;
+  void StartUnary(std::string path, const grpc::ByteBuffer& request, absl::Time deadline,
+                  Done done) const;
 
   // A call's failure, with advice if no server could be reached.
   absl::Status Describe(const grpc::Status& failure) const;
 
  private:
+  struct Unary;
+
+  void Attempt(Unary* call) const;  // Owns the call.
+
   std::string target_;
+  int attempts_;
   bool tls_;
   std::string authorization_;
   std::shared_ptr<grpc::Channel> channel_;

@@ -31,7 +31,7 @@ class InferenceChannels {
 
   InferenceChannels(std::string server, const ClientOptions& options);
 
-  // Starts a ModelInfer on the next connection. `request` must outlive the call.
+  // Starts a ModelInfer on the next connection.
   void Infer(const grpc::ByteBuffer& request, absl::Duration timeout, Callback done);
 
   // Blocks.

@@ -84,16 +84,14 @@ OPERATORS = {
 }
 
 
-@pytest.mark.parametrize(
-    "field", message("Node").DESCRIPTOR.oneofs_by_name["op"].fields, ids=lambda f: f.name
-)
-def test_every_operator_runs_alone_and_in_a_graph(client, field):
-    operands, keys, expected = OPERATORS[field.name]
-    alone = getattr(client, field.name)(*operands, **keys)
+@pytest.mark.parametrize("name", [op.name for op in message("Node").DESCRIPTOR.oneofs[0].fields])
+def test_every_operator_runs_alone_and_in_a_graph(client, name):
+    operands, keys, expected = OPERATORS[name]
+    alone = getattr(client, name)(*operands, **keys)
     np.testing.assert_allclose(alone, expected, rtol=1e-5, strict=True)
     at = next(i for i, operand in enumerate(operands) if isinstance(operand, np.ndarray))
     symbols = [*operands[:at], fl.Input("x", "f4", operands[at].shape), *operands[at + 1 :]]
-    graph = client.register(getattr(fl, field.name)(*symbols, **keys))
+    graph = client.register(getattr(fl, name)(*symbols, **keys))
     np.testing.assert_allclose(graph(operands[at]), expected, rtol=1e-5, strict=True)
 
 

@@ -74,7 +74,10 @@ def await_work(replica):
 def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
     tool, over = Tool(bin_dir, address, tmp_path), threading.Event()
     load = ["--check", "--attempts=5", "--rate=300", "--duration=1000", "--warm-up=0", "--json=-"]
-    benches = [tool.start("bench", plus(3), *load), tool.start("bench", "plus", "--unary", *load)]
+    benches = [
+        tool.start("bench", plus(3), "f32:2x3", *load),
+        tool.start("bench", "plus", "--unary", *load),
+    ]
     with ThreadPoolExecutor() as pool:
         callers = [pool.submit(call_until, over, address) for _ in range(2)]
         try:
@@ -95,6 +98,7 @@ def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
     for caller in callers:
         caller.result()
     for report, complaints in reports:
+        assert report, complaints
         (run,) = json.loads(report)["runs"]
-        assert run["answered"] > 0, complaints
+        assert run["answered"] > 0
         assert run["errors"] == {}

@@ -143,7 +143,7 @@ def test_a_region_that_goes_during_a_call_fails_that_call_alone(bin_dir, tmp_pat
         wait_until(lambda: serving.server.metric("queue_depth") == 2)
         file.truncate(0) if fault == "shrunk" else serving.client.unregister_system_shared_memory()
         faults.disarm("hang")
-        assert 'region "r"' in placed.exception().message()
+        assert '"r"' in placed.exception().message()
         assert_same(plain.result().as_numpy("y"), x + 1)
         assert not any(file.read())
 

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import grpc
 
 from fuseline._calls import request_fields
+from fuseline._errors import translate
 
 File: TypeAlias = str | os.PathLike[str]
 Priority: TypeAlias = Literal["high", "normal", "low"]
@@ -98,7 +99,7 @@ class Connection:
             for name in ("Execute", "RegisterGraph", "ListModels", "ListDevices")
         }
         self._metadata = (("authorization", f"Bearer {token}"),) if token else None
-        self._timeout = timeout
+        self._timeout, self._attempts = timeout, attempts
         self._priority = b""
 
     def with_options(
@@ -118,3 +119,9 @@ class Connection:
             raise ValueError(f"the request has {len(request)} bytes, but the limit is 2 GiB")
         left = None if self._timeout is None else self._timeout - (time.monotonic() - began)
         return self._methods[method](request, timeout=left, metadata=self._metadata)
+
+    def _pause_after(self, failure: Any, attempt: int) -> float:
+        """Raises, unless the failure is a proxy's error page, which gRPC itself never repeats."""
+        if attempt < self._attempts and "http2 header with status: 5" in (failure.details() or ""):
+            return 0.05 * 2.0 ** (attempt - 1)
+        raise translate(failure) from None

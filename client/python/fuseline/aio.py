@@ -1,5 +1,7 @@
 """The asyncio client."""
 
+import asyncio
+import itertools
 import time
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, overload
@@ -8,7 +10,7 @@ import grpc
 
 from fuseline import _calls
 from fuseline._connection import Connection
-from fuseline._errors import translate
+from fuseline._errors import Error
 from fuseline._graph import Symbol
 from fuseline._operators import Attributes, Operators
 from fuseline._tensors import Array, TensorLike
@@ -62,19 +64,24 @@ class AsyncClient(Connection, Operators[TensorLike, Later[Array]]):
     ) -> Later[Array]:
         return self._drive(_calls.operate(name, attributes, operands))
 
+    async def _send(self, method: str, parts: Sequence[Any], began: float) -> Any:
+        for attempt in itertools.count(1):
+            try:
+                return await self._start(method, parts, began)
+            except grpc.RpcError as failure:
+                await asyncio.sleep(self._pause_after(failure, attempt))
+
     async def _drive(self, call: _calls.Call[T]) -> T:
         began = time.monotonic()
         try:
             request = next(call)
             while True:
                 try:
-                    reply = await self._start(*request, began)
-                except grpc.RpcError as failure:
-                    error = translate(failure)
+                    reply = await self._send(*request, began)
+                except Error as error:
+                    request = call.throw(error)
                 else:
                     request = call.send(reply)
-                    continue
-                request = call.throw(error)
         except StopIteration as stop:
             result: T = stop.value
             return result

@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar, overload
@@ -8,7 +9,7 @@ import grpc
 
 from fuseline import _calls
 from fuseline._connection import Connection
-from fuseline._errors import translate
+from fuseline._errors import Error
 from fuseline._graph import Symbol
 from fuseline._operators import Attributes, Operators
 from fuseline._tensors import Array, TensorLike
@@ -58,19 +59,24 @@ class Client(Connection, Operators[TensorLike, Array]):
     def _apply(self, name: str, attributes: Attributes, operands: Sequence[TensorLike]) -> Array:
         return self._drive(_calls.operate(name, attributes, operands))
 
+    def _send(self, method: str, parts: Sequence[Any], began: float) -> Any:
+        for attempt in itertools.count(1):
+            try:
+                return self._start(method, parts, began)
+            except grpc.RpcError as failure:
+                time.sleep(self._pause_after(failure, attempt))
+
     def _drive(self, call: _calls.Call[T]) -> T:
         began = time.monotonic()
         try:
             request = next(call)
             while True:
                 try:
-                    reply = self._start(*request, began)
-                except grpc.RpcError as failure:
-                    error = translate(failure)
+                    reply = self._send(*request, began)
+                except Error as error:
+                    request = call.throw(error)
                 else:
                     request = call.send(reply)
-                    continue
-                request = call.throw(error)
         except StopIteration as stop:
             result: T = stop.value
             return result
