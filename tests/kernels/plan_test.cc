@@ -147,11 +147,11 @@ TEST(Plans, HundredsOfShapesShareAFewPrograms) {
 
 TEST(Plans, NeitherNamesNorNumbersReachTheSource) {
   const auto source = [](const std::string& name, const std::string& bounds) {
-    return PlanFor({.inputs = {{name, Declared(kF32, {100})}},
-                    .nodes = {absl::StrCat("y = clamp(", name, ") ", bounds)}},
-                   kPortable)
-        .launches[0]
-        .source;
+    return *PlanFor({.inputs = {{name, Declared(kF32, {100})}},
+                     .nodes = {absl::StrCat("y = clamp(", name, ") ", bounds)}},
+                    kPortable)
+                .launches[0]
+                .source;
   };
   EXPECT_EQ(source("x", "min: 0 max: 6"), source("callers_text", "max: -3.5"));
   EXPECT_THAT(source("callers_text", ""), Not(HasSubstr("callers_text")));
