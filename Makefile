@@ -5,6 +5,7 @@
 #   make test          build everything and run the tests
 #   make test-asan     the same under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make test-tsan     the server's tests under ThreadSanitizer
+#   make test-deploy   check deploy/ with Helm, a Kubernetes control plane and Prometheus
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
 #   make soak          twenty minutes of mixed requests, reloads and faults, with every answer checked
 #   make fuzz          run each of FUZZERS for FUZZ_SECONDS
@@ -50,6 +51,18 @@ test-tsan: $(BUILD)/tsan/build.ninja
 	cmake --build $(<D) --target fuseline fuseline-tests
 	tools/sanitized-tests $(<D) $(patsubst %,--ignore=tests/tool/test_%.py,benchmark bootstrap \
 	  commands graph_files npy_files onnx_import onnx_operators operators)
+
+# These tests get a network of their own, with nothing but loopback.
+DEPLOY_TOOLS := $(CURDIR)/.tools/deploy
+.PHONY: test-deploy
+test-deploy: all .tools/deploy/environment.yml
+	PATH="$(abspath $(BIN)):$(DEPLOY_TOOLS)/bin:$$PATH" \
+	  bwrap --dev-bind / / --unshare-user --unshare-net --die-with-parent pytest tests/deploy
+
+.tools/deploy/environment.yml: tests/deploy/environment.yml
+	tools/micromamba create --yes --prefix "$(DEPLOY_TOOLS)" --file $<
+	tests/deploy/fetch-promtool "$(DEPLOY_TOOLS)/bin/promtool"
+	cp $< $@
 
 # oclgrind reports to its log, and exits with the tests' own status. At its default level of
 # optimisation, its compiler makes 128-bit integers that it cannot run.
