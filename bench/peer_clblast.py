@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import os
 from ctypes import byref, c_float, c_size_t, c_uint, c_uint64, c_void_p
 from math import prod
 from pathlib import Path
@@ -29,6 +30,8 @@ class Library:
     def __init__(self, bin_dir: Path, device_name: str):
         packed = bin_dir / "libclblast.so"
         installed = ROOT / ".env" / "lib" / packed.name
+        if device_name.startswith("NVIDIA"):  # The host may have no file that names its driver.
+            os.environ.setdefault("OCL_ICD_VENDORS", "libnvidia-opencl.so.1")
         self.dll = ctypes.CDLL(str(packed if packed.exists() else installed))
         device = self.find(device_name)
         self.context = self.create("clCreateContext", None, 1, byref(device), None, None)

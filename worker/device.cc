@@ -1,8 +1,10 @@
 #include "worker/device.h"
 
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <string_view>
@@ -24,7 +26,11 @@ constexpr std::string_view kOutOfMemory = "fuseline/out_of_memory";
 std::filesystem::path UserCache() {
   if (const char* cache = secure_getenv("XDG_CACHE_HOME")) return cache;
   if (const char* home = secure_getenv("HOME")) return std::filesystem::path(home) / ".cache";
-  return ".cache";
+  passwd entry = {};
+  passwd* user = nullptr;
+  std::array<char, 4096> text = {};
+  getpwuid_r(getuid(), &entry, text.data(), text.size(), &user);
+  return std::filesystem::path(user == nullptr ? "" : user->pw_dir) / ".cache";
 }
 
 bool IsCpu(const cl::Device& device) {
@@ -32,11 +38,15 @@ bool IsCpu(const cl::Device& device) {
 }
 
 // Every GPU, then the CPU devices of one platform: a second would be the same processor again.
+// That is PoCL if it is there, since the CPU's kernels are tuned and tested on it.
 std::vector<cl::Device> ListDevices() {
   cl_uint count = 0;
   if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
   cl::vector<cl::Platform> platforms;
   cl::Platform::get(&platforms);
+  std::ranges::stable_partition(platforms, [](const cl::Platform& platform) {
+    return platform.getInfo<CL_PLATFORM_NAME>() == "Portable Computing Language";
+  });
   std::vector<cl::Device> gpus;
   std::vector<cl::Device> cpus;
   for (const cl::Platform& platform : platforms) {
@@ -150,7 +160,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceOpt
     if (handles.empty()) {
       return absl::NotFoundError(
           "no OpenCL device: install the GPU's driver and its file in /etc/OpenCL/vendors, or "
-          "PoCL");
+          "PoCL; in a container, pass the GPU in or use the cpu image");
     }
     std::vector<DeviceInfo> all;
     all.reserve(handles.size());
