@@ -3,6 +3,8 @@
 #   make build         build/bin/fuseline-server and build/bin/fuseline
 #   make demo          classify handwritten digits on a server of its own, then load it
 #   make test          build everything and run the tests
+#   make package       build/fuseline-VERSION-PLATFORM.tar.gz, which runs wherever it is unpacked
+#   make test-package  unpack that, and serve from it
 #   make test-asan     the same under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make test-tsan     the server's tests under ThreadSanitizer
 #   make test-deploy   check deploy/ with Helm, a Kubernetes control plane and Prometheus
@@ -40,6 +42,13 @@ demo: $(BUILD)/build.ninja
 test: all
 	tools/test-shards $(BIN)/fuseline-tests
 	pytest --bin-dir=$(BIN) tests/tool
+
+.PHONY: package test-package
+package: build
+	tools/package $(BUILD)
+
+test-package: package
+	pytest --bin-dir=$(BIN) tests/tool/package_checks.py
 
 .PHONY: test-asan test-tsan
 test-asan: $(BUILD)/asan/build.ninja
