@@ -255,6 +255,32 @@ absl::StatusOr<Call> Call::From(std::shared_ptr<Model> model,
   return call;
 }
 
+std::optional<Call> Call::Like(const v1::ExecuteRequest& earlier, const Job& job,
+                               const v1::ExecuteRequest& request, const Decoding& how) {
+  if (request.target_case() != earlier.target_case() || !request.outputs().empty() ||
+      request.inputs_size() != earlier.inputs_size()) {
+    return std::nullopt;
+  }
+  const bool same_target =
+      request.has_operation()
+          ? request.operation().SerializeAsString() == earlier.operation().SerializeAsString()
+          : request.has_graph_id() && request.graph_id() == earlier.graph_id();
+  if (!same_target) return std::nullopt;
+  Call call = {job.graph, job.signature};
+  for (int i = 0; i < request.inputs_size(); ++i) {
+    const v1::Tensor& tensor = request.inputs(i);
+    // A graph takes named inputs in any order.
+    if (tensor.name() != earlier.inputs(i).name() ||
+        (!tensor.name().empty() && tensor.name() != job.graph->values[job.graph->inputs[i]].name)) {
+      return std::nullopt;
+    }
+    absl::StatusOr<DecodedTensor> input = DecodedTensor::From("input", tensor, how);
+    if (!input.ok() || input->type != job.signature->inputs[i]) return std::nullopt;
+    call.inputs.push_back(std::move(input->data));
+  }
+  return call;
+}
+
 absl::StatusOr<Plan> Call::PlanFor(const Target& target, const PlanOptions& options) const {
   ASSIGN_OR_RETURN(const ValueTypes types, InferTypes(*graph, signature->inputs));
   return MakePlan(*graph, types, target, options);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -53,6 +54,11 @@ struct Call {
                                    absl::Span<const std::string_view> names,
                                    std::vector<DecodedTensor> inputs,
                                    const RequestLimits& limits = {});
+
+  // A shorter way for a request that differs only in its elements from an earlier, valid one, whose
+  // job is given. Nothing for any other.
+  static std::optional<Call> Like(const v1::ExecuteRequest& earlier, const Job& job,
+                                  const v1::ExecuteRequest& request, const Decoding& how);
 
   // The outputs that the caller sees, which a model's checks are not.
   size_t output_count() const { return model ? model->outputs().size() : graph->outputs.size(); }

@@ -107,7 +107,13 @@ absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Dec
 void Engine::Intake::Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
                              const Patience& patience, Answer answer) {
   std::shared_ptr<ServedModel> served;
-  absl::StatusOr<Call> call = engine_.Decode(request, {&payloads}, served);
+  std::optional<Call> alike;
+  if (last_ != nullptr && last_->priority() == request.priority()) {
+    alike = Call::Like(*last_, jobs_.back(), request, {&payloads});
+  }
+  absl::StatusOr<Call> call =
+      alike ? *std::move(alike) : engine_.Decode(request, {&payloads}, served);
+  last_ = call.ok() ? &request : nullptr;
   Priority priority = request.priority() == v1::HIGH ? Priority::kHigh : Priority::kNormal;
   if (request.priority() == v1::LOW) priority = Priority::kLow;
   Run(std::move(served), std::move(call), {priority, patience}, &Call::Reply, std::move(answer));

@@ -58,7 +58,7 @@ class Engine {
     Intake& operator=(const Intake&) = delete;
     ~Intake();
 
-    // Keeps no reference to the request.
+    // The request must outlive the next one's call of this.
     void Execute(const v1::ExecuteRequest& request, const Payloads& payloads,
                  const Patience& patience, Answer answer);
 
@@ -73,6 +73,7 @@ class Engine {
    private:
     Engine& engine_;
     std::vector<Job> jobs_;
+    const v1::ExecuteRequest* last_ = nullptr;  // If it was valid, and so made the last job.
   };
 
   // Sets the flag of a Patience, and soon answers its calls that are still waiting.

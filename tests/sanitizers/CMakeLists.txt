@@ -59,6 +59,8 @@ function(instrument_targets)
     elseif(type MATCHES "MODULE_LIBRARY|SHARED_LIBRARY")
       target_compile_options(${target} PRIVATE "SHELL:-include ${prelude}")
     elseif(NOT own_headers)
+      # The precompiled header suits only the code of programs.
+      set_property(TARGET ${target} PROPERTY POSITION_INDEPENDENT_CODE)
       target_precompile_headers(${target} REUSE_FROM fuseline_health)
     endif()
     if(type STREQUAL EXECUTABLE)

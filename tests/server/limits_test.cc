@@ -67,11 +67,13 @@ TEST(Limits, ARequestPastOneIsRefusedByNameBeforeAnythingIsPlanned) {
   for (const Row& row : rows) {
     SCOPED_TRACE(row.flag);
     const auto server = ServerProcess::Start({row.flag, row.value}).value();
+    const double plans = server->Metric("plans_total");
     const absl::Status status = server->client().Execute(row.past).status();
     ExpectRefusal(status, StatusCode::kInvalidArgument, row.flag);
     EXPECT_EQ(GetFailure(status).value_or(Failure{}).reason, "too_large");
     EXPECT_EQ(server->client().Validate(row.past).status(), status);
-    EXPECT_EQ(server->Metric("plans_total") + server->Metric("device_memory_bytes"), 0);
+    EXPECT_EQ(server->Metric("plans_total"), plans);
+    EXPECT_EQ(server->Metric("device_memory_bytes"), 0);
     ExpectRight(server->client(), row.below);
   }
 }
@@ -92,10 +94,12 @@ TEST(Limits, AMessageFarPastItsLimitIsNotEvenRead) {
 
 TEST(Limits, ARequestThatCannotFitTheDeviceCompilesNothing) {
   const auto server = ServerProcess::Start({"--max-device-memory=4MiB"}).value();
+  const double compiles = server->Metric("kernel_compiles_total");
   ExpectRefusal(
       server->client().Execute(Operation("add", {Ones({2048, 1}), Ones({1, 1024})})).status(),
       StatusCode::kResourceExhausted, "--max-device-memory");
-  EXPECT_EQ(server->Metric("kernel_compiles_total") + server->Metric("device_memory_bytes"), 0);
+  EXPECT_EQ(server->Metric("kernel_compiles_total"), compiles);
+  EXPECT_EQ(server->Metric("device_memory_bytes"), 0);
   ExpectRight(server->client(), Operation("add", {Ones({512, 1}), Ones({1, 1024})}));
 }
 

@@ -236,6 +236,42 @@ TEST_F(Serving, TensorsOnBothSidesOfEachLimitBatchTogetherOnAStreamOrOff) {
   }
 }
 
+TEST_F(Serving, NeighboursInAMessageThatDifferInAnyWayAreEachValidated) {
+  const v1::Tensor x = random(kF32, {2, 2});
+  const v1::Tensor y = random(kF32, {2, 2});
+  const v1::ExecuteRequest graph =
+      GraphRequest({.inputs = {{"a", x}, {"b", y}}, .nodes = {"c = sub(a, b)"}});
+  v1::ExecuteRequest swapped = graph;
+  swapped.mutable_inputs()->SwapElements(0, 1);
+  v1::Tensor torn = y;
+  torn.mutable_data()->pop_back();
+  const std::vector<v1::ExecuteRequest> requests = {Operation("sub", {x, y}),
+                                                    Operation("sub", {y, x}),
+                                                    Operation("add", {y, x}),
+                                                    Operation("add", {y, random(kF32, {2})}),
+                                                    Operation("add", {x, y}),
+                                                    Operation("add", {x, torn}),
+                                                    graph,
+                                                    graph,
+                                                    swapped,
+                                                    swapped};
+  Client client(SharedServer().address(), {.connections = 1});
+  const std::string id = client.RegisterGraph(graph.graph()).value();
+  std::vector<std::future<Reply>> replies;
+  for (size_t i = 0; i < 50 * requests.size(); ++i) {
+    const v1::ExecuteRequest& request = requests[i % requests.size()];
+    replies.push_back(Send(client, request.has_graph() ? ById(request, id) : request));
+  }
+  for (size_t i = 0; i < replies.size(); ++i) {
+    const v1::ExecuteRequest& request = requests[i % requests.size()];
+    if (request.inputs(1).data() == torn.data()) {
+      EXPECT_EQ(replies[i].get().status().code(), StatusCode::kInvalidArgument);
+    } else {
+      ExpectRight(request.has_graph() ? graph : request, replies[i].get());
+    }
+  }
+}
+
 TEST_F(Serving, ThousandsOfTightDeadlinesAreEachAnsweredOnce) {
   const auto server = Start();
   const std::string id = server->client().RegisterGraph(Layer(1).graph()).value();

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -112,11 +113,12 @@ def test_bench_refuses_a_bad_request_before_it_starts(tool):
 def test_bench_counts_errors_and_registers_again_when_the_server_restarts(bin_dir, tmp_path):
     with Server(bin_dir) as first:
         tool = Tool(bin_dir, first.address, tmp_path)
-        bench = tool.start("bench", GRAPH, IMAGE, "--concurrency=1", "--warm-up=0", "--duration=10")
+        bench = tool.start("bench", GRAPH, IMAGE, "--concurrency=1", "--warm-up=0", "--duration=99")
         wait_for_traffic(first)
     with Server(bin_dir, listen=first.address) as second:
+        wait_for_traffic(second)
+        bench.send_signal(signal.SIGINT)
         report, _ = bench.communicate(timeout=PATIENCE_SECONDS)
-        assert second.answered() > 0
     assert bench.returncode == 1
     assert re.search(r"^errors:\s+\d+ UNAVAILABLE", report, re.M)
     assert "NOT_FOUND" not in report
