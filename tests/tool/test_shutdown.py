@@ -63,7 +63,8 @@ def test_under_load_a_call_is_right_or_else_worth_a_retry(bin_dir, tmp_path):
             endings = pool.map(call_until_refused, range(16))
             busy.wait()
             serving.server.process.terminate()
-        assert set(endings) == {"StatusCode.UNAVAILABLE"}
+        # gRPC itself cancels a call that crosses its GOAWAY, which the server never sees.
+        assert set(endings) <= {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
 
 
 def test_a_device_that_hangs_does_not_hold_it_past_its_timeout(bin_dir, tmp_path, faults):
