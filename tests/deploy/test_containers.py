@@ -1,5 +1,6 @@
 """The real server, with what the chart, the KServe runtime and Compose give it."""
 
+import re
 import signal
 import time
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from harness import ROOT, wait_until
+from harness import DIGITS, ROOT, wait_until
 from programs import CPU, DEPLOY, GUARDS, MODELS, OPEN, chart_pod, compose, get, kserve_pod, read
-from sandbox import Pod
+from sandbox import Pod, composed
 from serving import plus, refused, tensors, write
 
+IMAGES, LABELS = np.load(DIGITS / "images.npy"), np.load(DIGITS / "labels.npy")
 X = np.zeros((1, 3), np.float32)
 
 
@@ -103,6 +105,27 @@ def test_the_kserve_runtime_does_not_start_unguarded(tmp_path):
     with Pod(tmp_path, kserve_pod(env=[]), {"fuseline-tokens": {}}) as pod:
         assert pod.wait() == 1
     assert "could use the server" in pod.log()
+
+
+def image_settings(target):
+    """The server's variables in a stage of the Dockerfile, and in those that it is built on."""
+    text = (ROOT / "Dockerfile").read_text()
+    stage = re.search(rf"^FROM (\S+) AS {target}$(.*?)(?=^FROM|\Z)", text, re.M | re.S)
+    inherited = image_settings(stage[1]) if stage[1].isalpha() else {}
+    return inherited | dict(re.findall(r"\b(FUSELINE_\w+)=(\S+)", stage[2]))
+
+
+def test_compose_serves_the_demo_and_stops_cleanly(tmp_path, tool):
+    service = compose()["fuseline"]
+    server = composed(tmp_path, "fuseline-server", service)
+    server.environment = image_settings(service["build"]["target"]) | server.environment
+    with server:
+        server.await_page(8002, "/readyz")
+        tool.prints("infer", "digits", IMAGES, "-o", "logits.npy")
+        assert (np.load(tmp_path / "logits.npy").argmax(axis=1) == LABELS).mean() > 0.9
+        server.signal(signal.SIGTERM)
+        assert server.wait() == 0
+    assert "listening on 0.0.0.0:8001, metrics on 0.0.0.0:8002" in server.log()
 
 
 @pytest.mark.parametrize(("overrides", "target"), [([], "cpu"), (["compose.gpu.yaml"], "gpu")])
