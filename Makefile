@@ -69,8 +69,8 @@ test-deploy: all .tools/deploy/environment.yml
 	  bwrap --dev-bind / / --unshare-user --unshare-net --die-with-parent pytest tests/deploy
 
 .tools/deploy/environment.yml: tests/deploy/environment.yml
-	tools/micromamba create --yes --prefix "$(DEPLOY_TOOLS)" --file $<
-	tests/deploy/fetch-promtool "$(DEPLOY_TOOLS)/bin/promtool"
+	cmp -s $< $@ || { tools/micromamba create --yes --prefix "$(DEPLOY_TOOLS)" --file $< && \
+	                  tests/deploy/fetch-promtool "$(DEPLOY_TOOLS)/bin/promtool"; }
 	cp $< $@
 
 # oclgrind reports to its log, and exits with the tests' own status. At its default level of
