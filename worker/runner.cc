@@ -12,6 +12,10 @@
 namespace fuseline {
 namespace {
 
+// Memory that cannot be evicted is with other batches or loads, and returns when they end. Each try
+// waits this much longer than the last.
+constexpr absl::Duration kPauseForRoom = absl::Milliseconds(10);
+
 int Cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
 
 }  // namespace
@@ -179,12 +183,17 @@ std::optional<Ready> Runner::NextNew() {
 }
 
 // Most new plans need no new program, and must not queue behind those that do.
-void Runner::Park(Batch batch) {
+void Runner::Park(Batch batch, absl::Duration pause) {
   PlanKey key = PlanKeyOf(batch);
   std::shared_ptr<const Graph> graph = batch[0].graph;
-  const absl::MutexLock lock(mutex_);
-  if (!waiting_.Park(key, std::move(batch))) return;
-  planners_.Schedule([this, key = std::move(key), graph = std::move(graph)] {
+  mutex_.lock();
+  const bool first = waiting_.Park(key, std::move(batch));
+  mutex_.unlock();
+  if (given_up_) Evacuate();
+  if (!first) return;
+  TaskPool& pool = pause > absl::ZeroDuration() ? compilers_ : planners_;
+  pool.Schedule([this, pause, key = std::move(key), graph = std::move(graph)] {
+    absl::SleepFor(pause);
     LoadPlan(key, graph, IfCold::kFail);
   });
 }
@@ -192,7 +201,7 @@ void Runner::Park(Batch batch) {
 void Runner::LoadPlan(const PlanKey& key, const std::shared_ptr<const Graph>& graph,
                       IfCold if_cold) {
   if (const absl::MutexLock lock(mutex_); !waiting_.StillWanted(key)) return;
-  absl::StatusOr<std::shared_ptr<LoadedPlan>> plan = plans_.Load(graph, key.second, if_cold);
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> plan = LoadMakingRoom(graph, key.second, if_cold);
   if (absl::IsUnavailable(plan.status())) {
     if (++cold_plans_ <= device_.options.max_cold_plans) {
       compilers_.Schedule([this, key, graph] {
@@ -219,21 +228,29 @@ void Runner::LoadPlan(const PlanKey& key, const std::shared_ptr<const Graph>& gr
   }
   std::vector<Batch> batches = waiting_.TurnAway(key);
   lock.Release();
-  const bool too_large = absl::IsResourceExhausted(plan.status()) && !IsOverloaded(plan.status());
+  const bool too_large = absl::IsResourceExhausted(plan.status()) && !IsOverloaded(plan.status()) &&
+                         !IsOutOfMemory(plan.status());
   for (Batch& batch : batches) {
     too_large ? RetryWithMoreRoom(std::move(batch), plan.status())
               : FailBatch(std::move(batch), plan.status());
   }
 }
 
+absl::StatusOr<std::shared_ptr<LoadedPlan>> Runner::LoadMakingRoom(
+    const std::shared_ptr<const Graph>& graph, const std::vector<TensorType>& inputs,
+    IfCold if_cold) {
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> plan = plans_.Load(graph, inputs, if_cold);
+  for (int i = 0; i < Job::kMostShortages && IsOutOfMemory(plan.status()) && !given_up_; ++i) {
+    FreeIdleMemory();
+    if (i > 0 && !plans_.Evict(graph->id)) absl::SleepFor(kPauseForRoom * i);
+    plan = plans_.Load(graph, inputs, if_cold);
+  }
+  return plan;
+}
+
 absl::Status Runner::Prepare(const std::shared_ptr<const Graph>& graph,
                              const std::vector<TensorType>& inputs) {
-  absl::Status status = plans_.Load(graph, inputs).status();
-  for (int i = 0; i < Job::kMostShortages && IsOutOfMemory(status); ++i) {
-    FreeIdleMemory();
-    if (i > 0 && !plans_.Evict(graph->id)) break;
-    status = plans_.Load(graph, inputs).status();
-  }
+  const absl::Status status = LoadMakingRoom(graph, inputs, IfCold::kCompile).status();
   if (absl::IsInternal(status) && !given_up_) CheckPulse();
   return given_up_ ? absl::OkStatus() : status;
 }
@@ -253,12 +270,15 @@ void Runner::Recover(Batch batch, const absl::Status& failure) {
 // The cheapest remedy first: smaller batches, then idle memory, and last other graphs' constants.
 void Runner::RetryWithMoreRoom(Batch batch, const absl::Status& failure) {
   const int shortages = batch.size() == 1 ? ++batch[0].shortages : 0;
-  if (shortages > 1 && (shortages > Job::kMostShortages || !IsOutOfMemory(failure) ||
-                        !plans_.Evict(batch[0].graph->id))) {
+  if (shortages > (IsOutOfMemory(failure) ? Job::kMostShortages : 1)) {
     FailBatch(std::move(batch), failure);
     return;
   }
   ++device_.counters->retries;
+  if (shortages > 1 && !plans_.Evict(batch[0].graph->id)) {
+    Park(std::move(batch), kPauseForRoom * shortages);
+    return;
+  }
   const auto middle = batch.begin() + (std::ssize(batch) + 1) / 2;
   Batch rest(std::make_move_iterator(middle), std::make_move_iterator(batch.end()));
   batch.erase(middle, batch.end());

@@ -58,7 +58,10 @@ class Runner {
   std::optional<Ready> NextReady();
   std::optional<Ready> NextParked();
   std::optional<Ready> NextNew();
-  void Park(Batch batch);
+  void Park(Batch batch, absl::Duration pause = {});
+  absl::StatusOr<std::shared_ptr<LoadedPlan>> LoadMakingRoom(
+      const std::shared_ptr<const Graph>& graph, const std::vector<TensorType>& inputs,
+      IfCold if_cold);
   void LoadPlan(const PlanKey& key, const std::shared_ptr<const Graph>& graph, IfCold if_cold);
 
   void Recover(Batch batch, const absl::Status& failure);

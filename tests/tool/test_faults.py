@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import Server, Tool, assert_same, sample, wait_until
-from serving import plus, refused, serve, tensors
+from serving import onnx_model, plus, refused, serve, tensors
 
 X = sample(100)
 
@@ -94,6 +94,22 @@ def test_a_request_that_fails_twice_is_not_run_again_and_the_device_serves_on(st
     faults.disarm("kernel")
     add_one(serving, sample(1, 3))
     assert server.metric("device_failures_total") == 0
+
+
+def test_models_that_do_not_fit_together_all_load_and_serve(bin_dir, tmp_path):
+    text = "g (float[1, 1024] x) => (float[1, 1024] y) { y = MatMul(x, w) }"
+    weights = {f"m{i}": sample(1024, 1024) + i for i in range(4)}
+    files = {f"{name}.onnx": onnx_model(text, w=w) for name, w in weights.items()}
+    x = sample(1, 1024)
+
+    def call(name):
+        assert_same(serving.client.infer(name, tensors(x=x)).as_numpy("y"), x @ weights[name])
+
+    with serve(bin_dir, tmp_path, files, "--max-device-memory=12MiB") as serving:
+        assert {model.state for model in serving.index().values()} == {"READY"}
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(call, [*weights] * 10))
+        assert serving.server.metric("evictions_total") > 0
 
 
 def test_a_device_that_is_being_rebuilt_is_unready_but_live_and_keeps_its_requests(start, faults):
