@@ -108,7 +108,7 @@ def sizes(rig: Rig, _: Path | None) -> Iterator[Row]:
 
 
 def python(rig: Rig, _: Path | None) -> Iterator[Row]:
-    """The same ReLU. The bare call has its request serialized already, and parses no reply."""
+    """A ReLU again. The bare call has its request serialized already, and parses no reply."""
     with (
         rig.server() as ours,
         fuseline.Client(ours.address) as client,
@@ -116,7 +116,7 @@ def python(rig: Rig, _: Path | None) -> Iterator[Row]:
     ):
         bare = channel.unary_unary("/fuseline.v1.Fuseline/Execute")
         for size in (64, 64 << 10, 1 << 20, 16 << 20, 256 << 20):
-            x = np.ones(size, np.uint8)
+            x = np.ones(size // 4, np.float32)
             request = b"".join(next(operate("relu", (), [x]))[1])
             calls = partial(client.relu, x), partial(bare, request)
             seconds: list[list[float]] = [[], []]

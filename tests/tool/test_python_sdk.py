@@ -151,6 +151,18 @@ def test_large_messages_need_no_settings(client):
     assert_same(client.relu(x), np.maximum(x, 0))
 
 
+@pytest.mark.parametrize("length", range(1, 9))
+def test_a_large_output_is_aligned_and_writable_wherever_it_lies(client, length):
+    x, big = sample(1 << 16, dtype=np.int64), "y" * length
+    symbol = fl.Input("x", x.dtype, x.shape)
+    outputs = {"before": fl.reduce(symbol), big: symbol + symbol, "after": fl.reduce(symbol, "max")}
+    results = client.register(outputs)(x)
+    results[big] += 1
+    assert results[big].flags.aligned
+    assert_same(results[big], 2 * x + 1)
+    assert (results["before"], results["after"]) == (x.sum(), x.max())
+
+
 def test_a_graph_is_ordinary_arithmetic(client):
     w, v = sample(4, 4).copy(), sample(2, 3)
     a, b = fl.Input("a", np.float32, (None, 4)), fl.Input("self", np.float32, (4,))
