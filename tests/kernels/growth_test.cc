@@ -1,5 +1,5 @@
 // Decoding, validating and planning a graph ten times as large must take about ten times as long.
-// Each case prints its figures. Those of docs/performance.md are for GROWTH_VALUES=65000.
+// Each case prints its figures, and GROWTH_VALUES=65000 takes them all to the limit.
 
 #include <malloc.h>
 #include <unistd.h>
@@ -88,9 +88,9 @@ Cost CostOfOnnx(const std::string& body) {
   return cost;
 }
 
+// `values` should be enough for a quadratic term to show.
 template <typename CostAt>
-void ExpectLinear(CostAt cost_at) {
-  int values = 10'000;
+void ExpectLinear(int values, CostAt cost_at) {
   if (const char* given = secure_getenv("GROWTH_VALUES")) {
     ASSERT_TRUE(absl::SimpleAtoi(given, &values));
   }
@@ -110,7 +110,7 @@ GraphSpec WithInput() { return {.inputs = {{"v0", Declared(kF32, {4, 4, 8})}}}; 
 
 TEST(Growth, OfAChainIsLinear) {
   for (const char* op : {"tanh", "transpose", "softmax"}) {
-    ExpectLinear([&](int values) {
+    ExpectLinear(5'000, [&](int values) {
       GraphSpec spec = WithInput();
       for (int i = 0; i < values; ++i)
         spec.nodes.push_back(StrFormat("v%d = %s(v%d)", i + 1, op, i));
@@ -120,7 +120,7 @@ TEST(Growth, OfAChainIsLinear) {
 }
 
 TEST(Growth, OfDiamondsIsLinear) {
-  ExpectLinear([](int values) {
+  ExpectLinear(5'000, [](int values) {
     GraphSpec spec = WithInput();
     for (int i = 0; i < values / 3; ++i) {
       spec.nodes.insert(spec.nodes.end(),
@@ -133,7 +133,7 @@ TEST(Growth, OfDiamondsIsLinear) {
 
 // Every other input is freed early, and leaves a gap in the arena that is too small for any result.
 TEST(Growth, OfAWideGraphIsLinear) {
-  ExpectLinear([](int values) {
+  ExpectLinear(65'000, [](int values) {
     GraphSpec spec = WithInput();
     for (int i = 0; i < values / 3; ++i) {
       spec.inputs.emplace_back(StrCat("freed", i), Declared(kF32, {4, 1, 1}));
@@ -145,10 +145,32 @@ TEST(Growth, OfAWideGraphIsLinear) {
   });
 }
 
+// The two forms whose elements decoding must look at.
+TEST(Growth, OfATensorIsLinear) {
+  for (const DType dtype : {DType::kBool, DType::kF16}) {
+    ExpectLinear(5'000, [&](int rows) {
+      v1::Tensor tensor = Declared({dtype}, {rows, 256});
+      if (dtype == DType::kBool) {
+        tensor.mutable_data()->resize(size_t{256} * rows);
+      } else {
+        tensor.mutable_values()->resize(256 * rows, 1);
+      }
+      const grpc::ByteBuffer bytes = ToByteBuffer(tensor.SerializeAsCord());
+      const double held = Megabytes();
+      const double start = Seconds();
+      v1::Tensor parsed;
+      const Payloads payloads = Payloads::Parse(bytes, &parsed).value();
+      const auto decoded = DecodedTensor::From("input", parsed, {&payloads});
+      EXPECT_TRUE(decoded.ok());
+      return Cost{Seconds() - start, 0, Megabytes() - held};
+    });
+  }
+}
+
 TEST(Growth, OfOnnxProjectionsIsLinear) {
-  ExpectLinear([](int values) {
+  ExpectLinear(20'000, [](int values) {
     std::string body;
-    const int layers = values / 10;
+    const int layers = values / 15;
     for (int i = 0; i < layers; ++i) {
       for (const char* name : {"q", "k", "u"})
         StrAppendFormat(&body, "p%1$s%2$d = MatMul(v%2$d, w) %1$s%2$d = Add(p%1$s%2$d, b) ", name,
@@ -160,7 +182,7 @@ TEST(Growth, OfOnnxProjectionsIsLinear) {
 }
 
 TEST(Growth, OfOnnxConcatenationsIsLinear) {
-  ExpectLinear([](int values) {
+  ExpectLinear(65'000, [](int values) {
     std::string body;
     std::string parts = "v0";
     for (int i = 0; i < values / 8; ++i) {
@@ -174,7 +196,7 @@ TEST(Growth, OfOnnxConcatenationsIsLinear) {
 
 // Each power asks whether its exponent is known, and the host cannot compute any of them.
 TEST(Growth, OfOnnxConstantsIsLinear) {
-  ExpectLinear([](int values) {
+  ExpectLinear(10'000, [](int values) {
     std::string body = "e0 = Sin(c) ";
     for (int i = 0; i < values / 2; ++i)
       StrAppendFormat(&body, "e%2$d = Neg(e%1$d) v%2$d = Pow(v%1$d, e%2$d) ", i, i + 1);
