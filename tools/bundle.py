@@ -75,7 +75,7 @@ def metadata_of(package: Package, scratch: Path) -> Path:
     info = Path(package["extracted_package_dir"], "info")
     if not info.is_dir():
         prefix = scratch / package["name"]
-        create = [ROOT / "tools/micromamba", "create", "--yes", "--quiet", "--no-deps"]
+        create = [str(ROOT / "tools/micromamba"), "create", "--yes", "--quiet", "--no-deps"]
         subprocess.check_call([*create, "--prefix", prefix, package["url"]])
         record = json.loads(only("conda-meta/*.json", prefix).read_text())
         info = Path(record["extracted_package_dir"], "info")

@@ -65,7 +65,20 @@ class PlanLoader::Loading {
     for (const Launch& launch : plan.launches) ProgramOf(launch);
   }
 
-  absl::Status FillResidents() {
+  // Before any memory is taken, which nobody could evict during a compile.
+  absl::Status AwaitPrograms() const {
+    for (const auto& [source, program] : programs_) {
+      const auto& built = program.built;
+      if (if_cold_ == IfCold::kFail && (!built.valid() || built.wait_for(std::chrono::seconds(0)) !=
+                                                              std::future_status::ready)) {
+        return absl::UnavailableError("a program is not compiled yet");
+      }
+      RETURN_IF_ERROR(built.get().status());
+    }
+    return absl::OkStatus();
+  }
+
+  void FillResidents() {
     AddReaders(plan_.launches, +1);
     for (size_t i = slots_.size(); i-- > 0;) {
       Slot& slot = slots_[i];
@@ -76,21 +89,14 @@ class PlanLoader::Loading {
     }
     for (size_t i = 0; i < slots_.size(); ++i) {
       if (!slots_[i].lacking) continue;
-      RETURN_IF_ERROR(Fill(plan_.residents[i], *slots_[i].shared));
+      Fill(plan_.residents[i], *slots_[i].shared);
       AddReaders(RecipeOf(plan_.residents[i]), -1);
     }
-    return absl::OkStatus();
   }
 
   // The kernel must not outlive `Residents()`.
-  absl::StatusOr<cl::Kernel> Bind(const Launch& launch) {
-    const auto& built = ProgramOf(launch).built;
-    if (if_cold_ == IfCold::kFail &&
-        (!built.valid() || built.wait_for(std::chrono::seconds(0)) != std::future_status::ready)) {
-      return absl::UnavailableError("a program is not compiled yet");
-    }
-    ASSIGN_OR_RETURN(const cl::Program program, built.get());
-    cl::Kernel kernel(program, launch.kernel.c_str());
+  cl::Kernel Bind(const Launch& launch) {
+    cl::Kernel kernel(*ProgramOf(launch).built.get(), launch.kernel.c_str());
     cl_uint index = 1;
     for (const int i : launch.residents) kernel.setArg(index++, slots_[i].shared->buffer->handle());
     kernel.setArg(index, launch.arguments.size() * sizeof(uint32_t), launch.arguments.data());
@@ -159,22 +165,17 @@ class PlanLoader::Loading {
     return shared;
   }
 
-  absl::Status Fill(const Resident& resident, SharedResident& shared) {
-    // Before the lock, which is then never held through a compile.
-    std::vector<std::pair<const Launch*, cl::Kernel>> kernels;
-    for (const Launch& launch : RecipeOf(resident)) {
-      ASSIGN_OR_RETURN(cl::Kernel kernel, Bind(launch));
-      kernels.emplace_back(&launch, std::move(kernel));
-    }
+  void Fill(const Resident& resident, SharedResident& shared) {
     const absl::MutexLock lock(shared.filling);
-    if (shared.filled) return absl::OkStatus();
+    if (shared.filled) return;
     const Watchdog::Errand errand(loader_.device_.watchdog, allowance_);
     shared.buffer.reset();  // Of an attempt that failed.
     shared.buffer = std::make_unique<const DeviceBuffer>(loader_.device_, resident.bytes);
     const cl::Buffer& buffer = shared.buffer->handle();
     std::vector<cl::Event> events;
-    for (auto& [launch, kernel] : kernels) {
-      EnqueueLaunch(loader_.queue_, kernel, *launch, buffer, 1, &events.emplace_back());
+    for (const Launch& launch : RecipeOf(resident)) {
+      cl::Kernel kernel = Bind(launch);
+      EnqueueLaunch(loader_.queue_, kernel, launch, buffer, 1, &events.emplace_back());
     }
     if (std::holds_alternative<ValueId>(resident.content) && resident.bytes > 0) {
       loader_.queue_.enqueueWriteBuffer(buffer, CL_FALSE, 0, resident.bytes,
@@ -183,7 +184,6 @@ class PlanLoader::Loading {
     }
     for (const cl::Event& event : events) event.wait();
     shared.filled = true;
-    return absl::OkStatus();
   }
 
   PlanLoader& loader_;
@@ -206,11 +206,10 @@ absl::StatusOr<std::shared_ptr<LoadedPlan>> PlanLoader::Load(const Graph& graph,
   loaded->allowance_ = device_.Allowance(work);
   RETURN_IF_ERROR(Guarded([&]() -> absl::Status {
     Loading loading(*this, graph, plan, loaded->allowance_, if_cold);
-    RETURN_IF_ERROR(loading.FillResidents());
+    RETURN_IF_ERROR(loading.AwaitPrograms());
+    loading.FillResidents();
     loaded->residents_ = loading.Residents();
-    for (const Launch& launch : plan.launches) {
-      ASSIGN_OR_RETURN(loaded->kernels_.emplace_back(), loading.Bind(launch));
-    }
+    for (const Launch& launch : plan.launches) loaded->kernels_.push_back(loading.Bind(launch));
     return absl::OkStatus();
   }));
   for (Launch& launch : plan.launches) launch.source = nullptr;

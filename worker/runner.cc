@@ -240,6 +240,8 @@ absl::StatusOr<std::shared_ptr<LoadedPlan>> Runner::LoadMakingRoom(
     const std::shared_ptr<const Graph>& graph, const std::vector<TensorType>& inputs,
     IfCold if_cold) {
   absl::StatusOr<std::shared_ptr<LoadedPlan>> plan = plans_.Load(graph, inputs, if_cold);
+  // One at a time, or each might take a part of what any of them needs.
+  const absl::MutexLockMaybe turn(IsOutOfMemory(plan.status()) ? &making_room_ : nullptr);
   for (int i = 0; i < Job::kMostShortages && IsOutOfMemory(plan.status()) && !given_up_; ++i) {
     FreeIdleMemory();
     if (i > 0 && !plans_.Evict(graph->id)) absl::SleepFor(kPauseForRoom * i);

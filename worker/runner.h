@@ -88,6 +88,7 @@ class Runner {
 
   std::atomic<bool> cramped_ = false;  // The next batch must have the device's memory to itself.
   std::atomic<int> cold_plans_ = 0;
+  absl::Mutex making_room_;
 
   absl::Mutex mutex_;
   // These two are set only with the lock.

@@ -100,12 +100,12 @@ def test_models_that_do_not_fit_together_all_load_and_serve(bin_dir, tmp_path):
     text = "g (float[1, 1024] x) => (float[1, 1024] y) { y = MatMul(x, w) }"
     weights = {f"m{i}": sample(1024, 1024) + i for i in range(4)}
     files = {f"{name}.onnx": onnx_model(text, w=w) for name, w in weights.items()}
-    x = sample(1, 1024)
+    x, cold_cache = sample(1, 1024), ["--kernel-cache", tmp_path / "cache"]
 
     def call(name):
         assert_same(serving.client.infer(name, tensors(x=x)).as_numpy("y"), x @ weights[name])
 
-    with serve(bin_dir, tmp_path, files, "--max-device-memory=12MiB") as serving:
+    with serve(bin_dir, tmp_path, files, "--max-device-memory=12MiB", *cold_cache) as serving:
         assert {model.state for model in serving.index().values()} == {"READY"}
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(call, [*weights] * 10))
