@@ -24,8 +24,9 @@ def python_of(folder):
 
 
 def manual_examples(address):
-    """The Python of the SDK's page, as one program."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)
+    """The Python of the README and the SDK's page, as one program."""
+    pages = "".join((ROOT / page).read_text() for page in ("README.md", "docs/python.md"))
+    blocks = re.findall(r"```python\n(.*?)```", pages, re.S)
     return "\n".join(blocks).replace("127.0.0.1:8001", address)
 
 
