@@ -11,6 +11,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Packages disagree on this, so a second run of CMake would change the flags and rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 
 find_package(Protobuf CONFIG REQUIRED)
 find_package(absl CONFIG REQUIRED)
