@@ -31,9 +31,9 @@ void KeptGraphs::Add(const std::string& id, const absl::Cord& graph) {
   keep.set_keep_graph(true);
   absl::Cord target = keep.SerializeAsCord();
   AppendField(v1::ExecuteRequest::kGraphFieldNumber, graph, target);
-  Entry entry = {ToByteBuffer(target)};
+  const Entry entry = {ToByteBuffer(target)};
   const absl::MutexLock lock(mutex_);
-  entries_.try_emplace(id, std::move(entry));
+  entries_.try_emplace(id, entry);
 }
 
 std::optional<grpc::ByteBuffer> KeptGraphs::AfterMiss(const std::string& id,
