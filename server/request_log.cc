@@ -10,7 +10,7 @@ namespace fuseline {
 
 std::string RequestIdOf(const grpc::ServerContext& context) {
   static constexpr re2::LazyRE2 kPlain = {"[[:word:].:/=+-]{1,128}"};
-  const auto given = context.client_metadata().find(kRequestIdKey.data());
+  const auto given = context.client_metadata().find({kRequestIdKey.data(), kRequestIdKey.size()});
   if (given != context.client_metadata().end()) {
     std::string id(given->second.data(), given->second.size());
     if (RE2::FullMatch(id, *kPlain)) return id;

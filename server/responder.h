@@ -54,7 +54,10 @@ class Responder {
                [handle](const UnaryCall& call, const grpc::ByteBuffer& bytes, Answer answer) {
                  Received<Request> received = {call, static_cast<int64_t>(bytes.Length())};
                  absl::StatusOr<Payloads> payloads = Payloads::Parse(bytes, &received.request);
-                 if (!payloads.ok()) return answer(payloads.status());
+                 if (!payloads.ok()) {
+                   answer(payloads.status());
+                   return;
+                 }
                  received.payloads = *std::move(payloads);
                  handle(received, std::move(answer));
                });
@@ -105,7 +108,7 @@ class Responder {
   template <typename Response, typename Work, typename Request>
   static absl::StatusOr<absl::Cord> Run(const Work& work, Received<Request>& received) {
     Response response;
-    const absl::Status status = work(received, response);
+    absl::Status status = work(received, response);
     if (!status.ok()) return status;
     return response.SerializeAsCord();
   }

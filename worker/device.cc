@@ -191,7 +191,8 @@ absl::Duration Device::Allowance(double work) const {
 
 Allotment::Allotment(const Device& device, int64_t bytes)
     : counters_(device.counters), bytes_(bytes) {
-  if ((counters_->allocated_bytes += bytes) <= device.info.usable_bytes || bytes == 0) return;
+  const int64_t allocated = counters_->allocated_bytes += bytes;
+  if (allocated <= device.info.usable_bytes || bytes == 0) return;
   counters_->allocated_bytes -= bytes;
   throw cl::Error(CL_MEM_OBJECT_ALLOCATION_FAILURE, "an allocation past --max-device-memory");
 }

@@ -57,7 +57,8 @@ void DiskCache::Write(std::string_view key, std::string_view content) {
   std::error_code ignored;
   if (file) fs::rename(draft, folder_ / key, ignored);
   fs::remove(draft, ignored);
-  if ((written_bytes_ += content.size()) > max_bytes_ / 16) {
+  written_bytes_ += content.size();
+  if (written_bytes_ > max_bytes_ / 16) {
     written_bytes_ = 0;
     Trim();
   }

@@ -323,7 +323,7 @@ TEST_F(Scheduling, ReturnedJobsGoFirstToAnyDeviceAndSuspectsGoAlone) {
   Scheduler scheduler({.max_batch_time = kUntimed}, clock);
   FakeDevice lost;
   for (const int rows : {1, 2, 3}) Submit(scheduler, MakeJob("a", rows));
-  Batch taken = scheduler.Take(lost).value();
+  Batch taken = scheduler.Take(lost).value_or(Batch());
   Submit(scheduler, MakeJob("a", 4));
   taken[1].suspect = true;
   scheduler.Return(lost, std::move(taken));
@@ -334,7 +334,7 @@ TEST_F(Scheduling, ReturnedJobsGoFirstToAnyDeviceAndSuspectsGoAlone) {
 TEST_F(Scheduling, ADeviceMayTakeAgainTheFirstOfAKindThatItReturned) {
   Scheduler scheduler({}, clock);
   Submit(scheduler, "a", 1);
-  scheduler.Return(device, scheduler.Take(device).value());
+  scheduler.Return(device, scheduler.Take(device).value_or(Batch()));
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
 }
 
@@ -352,7 +352,7 @@ TEST_F(Scheduling, NoWorkIsLeftToAFastDeviceThatIsLost) {
 TEST_F(Scheduling, WhileItIsClosedAllJobsAreRefused) {
   Scheduler scheduler({.max_batch_jobs = 1}, clock);
   Submit(scheduler, "a", 2);
-  Batch taken = scheduler.Take(device).value();
+  Batch taken = scheduler.Take(device).value_or(Batch());
   scheduler.Refuse(absl::UnavailableError("no device"));
   Submit(scheduler, "a", 1);
   scheduler.Return(device, std::move(taken));

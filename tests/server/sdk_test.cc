@@ -72,6 +72,7 @@ TEST(Sdk, TensorsAndFailuresAreTyped) {
 TEST(Sdk, EachReplicaLearnsAGraphFromTheFirstCallThatNeedsIt) {
   std::vector<std::unique_ptr<ServerProcess>> replicas(3);
   std::vector<std::string> addresses;
+  addresses.reserve(replicas.size());
   for (auto& each : replicas)
     addresses.push_back((each = ServerProcess::Start().value())->address());
   Client client("ipv4:" + absl::StrJoin(addresses, ","), {.connections = 1, .stream = false});

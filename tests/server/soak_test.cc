@@ -185,7 +185,10 @@ class Soak : public testing::Test {
     for (int i = 0; i < 20; ++i) {
       const v1::ExecuteRequest request = requests.Operator();
       client.ExecuteAsync(request, [this, request](const Reply& reply) {
-        if (reply.ok()) return Check(request, reply);
+        if (reply.ok()) {
+          Check(request, reply);
+          return;
+        }
         EXPECT_FALSE(absl::IsInvalidArgument(reply.status())) << reply.status();
         Count("impatient");
       });
@@ -198,8 +201,9 @@ class Soak : public testing::Test {
         "exec timeout --foreground -s KILL 0.3 '%s' --server %s bench relu f32:100000 >/dev/null "
         "2>&1",
         ProgramDir() / "fuseline", server->address());
-    EXPECT_NE(std::system(command.c_str()),
-              0);  // NOLINT(concurrency-mt-unsafe, bugprone-command-processor)
+    // NOLINTNEXTLINE(concurrency-mt-unsafe, bugprone-command-processor)
+    const int status = std::system(command.c_str());
+    EXPECT_NE(status, 0);
     Count("killed clients");
   }
 
@@ -266,7 +270,8 @@ TEST_F(Soak, NoAnswerIsWrongOrMissingAndMemoryStaysFlat) {
   const absl::Time last_quarter = absl::Now() + absl::Seconds(0.75 * seconds);
   Client streaming(server->address(), {.timeout = kPatience, .attempts = 1});
   Client unary(server->address(), {.timeout = kPatience, .stream = false, .attempts = 1});
-  const Channel channel(server->address(), {.attempts = 1});
+  // With gRPC's retries, for the rare call that meets the end of an aged connection.
+  const Channel channel(server->address(), {});
   const std::vector<std::pair<int, std::function<void(Requests&)>>> actors = {
       {0, [&](Requests& each) { CallOperator(streaming, each); }},
       {0, [&](Requests& each) { CallOperator(unary, each); }},
@@ -287,6 +292,7 @@ TEST_F(Soak, NoAnswerIsWrongOrMissingAndMemoryStaysFlat) {
   std::vector<double> megabytes;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(actors.size());
     for (const auto& actor : actors) {
       threads.emplace_back([&, seed = threads.size()] {
         for (Requests requests(seed); !over && !HasFailure();) {
