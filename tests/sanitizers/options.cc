@@ -13,6 +13,10 @@ const char* __asan_default_options() {
 // PoCL copies a path onto itself as it unpacks a binary. Our own code has no use for strcpy.
 const char* __asan_default_suppressions() { return "interceptor_name:strcpy"; }
 
+// OpenSSL keeps a random generator for each of gRPC's threads, and some of those outlast main.
+const char* __lsan_default_suppressions() { return "leak:libcrypto.so"; }
+const char* __lsan_default_options() { return "print_suppressions=0"; }
+
 const char* __ubsan_default_options() { return "print_stacktrace=1:log_path=" FUSELINE_REPORTS; }
 
 // TSan would see the prebuilt libraries allocate and copy, but not the atomics that order it all.
