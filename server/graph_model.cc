@@ -1,6 +1,7 @@
 #include "server/graph_model.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -84,7 +85,9 @@ absl::StatusOr<std::vector<Port>> OutputPorts(const Graph& graph) {
                              [](int64_t a, int64_t b) { return a == b ? a : kAnySize; });
     }
   };
-  for (const int64_t size : sizes) {
+  // Each try visits every value, so a large graph gets fewer.
+  constexpr size_t kMostVisits = 1 << 21;
+  for (const int64_t size : sizes | std::views::take(kMostVisits / graph.values.size())) {
     try_sizes(1, size);
     try_sizes(size, size);
   }

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "graph/failure.h"
@@ -46,6 +46,28 @@ std::optional<size_t> OverwrittenInput(const Graph& graph, size_t output) {
   return input - graph.inputs.begin();
 }
 
+// Finds ports by name, each at most once.
+class Roster {
+ public:
+  explicit Roster(absl::Span<const Port> ports) {
+    for (size_t i = 0; i < ports.size(); ++i) places_.try_emplace(ports[i].name, i, false);
+  }
+
+  // Nothing for a name that no port has. `again` tells whether it was asked for before.
+  struct Found {
+    size_t place;
+    bool again;
+  };
+  std::optional<Found> Find(std::string_view name) {
+    const auto found = places_.find(name);
+    if (found == places_.end()) return std::nullopt;
+    return Found{found->second.place, std::exchange(found->second.again, true)};
+  }
+
+ private:
+  absl::flat_hash_map<std::string_view, Found> places_;
+};
+
 class Decoder {
  public:
   Decoder(Engine& engine, const ModelInferRequest& request, const Payloads& payloads,
@@ -61,14 +83,17 @@ class Decoder {
     RETURN_IF_ERROR(ChooseOutputs(wanted));
     RETURN_IF_ERROR(CountRawInputs());
     std::vector<std::string_view> names;
-    absl::flat_hash_set<std::string_view> seen;
+    Roster roster(model_->inputs());
     std::vector<DecodedTensor> inputs;
     for (const auto& input : request_.inputs()) {
-      if (!seen.insert(input.name()).second) {  // Before it costs any memory.
+      const std::optional<Roster::Found> port = roster.Find(input.name());
+      if (port && port->again) {  // Before it costs any memory.
         return Invalid(Reason::kBadInput, "input ", Quote(input.name()), " is given twice");
       }
       names.push_back(input.name());
-      ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input, urgency),
+      const auto candidates =
+          port ? model_->inputs().subspan(port->place, 1) : absl::Span<const Port>();
+      ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input, candidates, urgency),
                        _.SetPrepend() << "input " << Quote(input.name()) << ": ");
     }
     ASSIGN_OR_RETURN(Call call, Call::From(model_, names, std::move(inputs), engine_.limits()));
@@ -97,15 +122,17 @@ class Decoder {
   absl::Status ChooseOutputs(std::vector<Wanted>& wanted) const {
     const absl::Span<const Port> ports = model_->outputs();
     for (size_t i = 0; request_.outputs().empty() && i < ports.size(); ++i) wanted.push_back({i});
+    if (request_.outputs().empty()) return absl::OkStatus();
+    Roster roster(ports);
     for (const auto& output : request_.outputs()) {
-      const size_t index = std::ranges::find(ports, output.name(), &Port::name) - ports.begin();
-      if (index == ports.size()) {
+      const std::optional<Roster::Found> port = roster.Find(output.name());
+      if (!port) {
         return Invalid(Reason::kOutputMismatch, "no output is named ", Quote(output.name()));
       }
-      if (std::ranges::count(wanted, index, &Wanted::index) > 0) {
+      if (port->again) {
         return Invalid(Reason::kOutputMismatch, "output ", Quote(output.name()), " is given twice");
       }
-      ASSIGN_OR_RETURN(wanted.emplace_back(index).place, PlaceIn(output.parameters()));
+      ASSIGN_OR_RETURN(wanted.emplace_back(port->place).place, PlaceIn(output.parameters()));
     }
     return absl::OkStatus();
   }
@@ -121,9 +148,9 @@ class Decoder {
   }
 
   absl::StatusOr<DecodedTensor> Read(const ModelInferRequest::InferInputTensor& input,
-                                     const Urgency& urgency) {
+                                     absl::Span<const Port> ports, const Urgency& urgency) {
     ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceIn(input.parameters()));
-    ASSIGN_OR_RETURN(TensorType type, DecodeType(input, model_->inputs()));
+    ASSIGN_OR_RETURN(TensorType type, DecodeType(input, ports));
     if (!place && request_.raw_input_contents().empty()) {
       ASSIGN_OR_RETURN(std::string packed, Pack(input.contents(), type));
       return DecodedTensor::Of(std::move(type), absl::Cord(std::move(packed)));
