@@ -23,6 +23,10 @@ install(FILES FuselineConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/FuselineConfigVer
         DESTINATION lib/cmake/Fuseline)
 
 if(NOT FUSELINE_BUILD_SERVER)
+  # In a debug build, Abseil's headers call functions that its packaged libraries lack.
+  foreach(target ${sdk})
+    target_compile_definitions(${target} PRIVATE NDEBUG)
+  endforeach()
   return()
 endif()
 

@@ -132,7 +132,10 @@ bool Runner::IsIdle() {
   if (BusyLanes() > 0) return false;
   std::optional<Ready> next = NextNew();
   const absl::MutexLock lock(mutex_);
-  if (next) waiting_.PushFront(std::move(next->batch));
+  if (next) {
+    waiting_.PushFront(std::move(next->batch));
+    parked_first_ = false;  // So that it is next, as the source meant.
+  }
   return !waiting_.has_ready();
 }
 
