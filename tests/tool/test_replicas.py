@@ -73,14 +73,7 @@ def await_work(replica):
 
 def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
     tool, over = Tool(bin_dir, address, tmp_path), threading.Event()
-    load = [
-        "--check",
-        "--attempts=5",
-        "--concurrency=4",
-        "--duration=1000",
-        "--warm-up=0",
-        "--json=-",
-    ]
+    load = ["--check", "--attempts=5", "--rate=300", "--duration=1000", "--warm-up=0", "--json=-"]
     benches = [
         tool.start("bench", plus(3), "f32:2x3", *load),
         tool.start("bench", "plus", "--unary", *load),
