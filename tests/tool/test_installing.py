@@ -2,6 +2,7 @@
 by URL."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -43,7 +44,8 @@ def test_the_python_sdk_from_git_with_the_newest_dependencies(tmp_path, demo):
 
 
 def test_the_python_sdk_from_a_wheel_with_the_oldest_dependencies(tmp_path, demo):
-    python, project = python_of(tmp_path / "venv"), ROOT / "client" / "python"
+    python = python_of(tmp_path / "venv")
+    project = shutil.copytree(ROOT / "client" / "python", tmp_path / "project")  # pip litters it.
     run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, project)
     bounds = re.findall(
         r'"(grpcio|numpy|protobuf)>=(.+?)"', (project / "pyproject.toml").read_text()
