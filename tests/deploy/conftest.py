@@ -2,8 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import Tool
-from programs import run
+from harness import Tool, issue_certificate
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,14 +31,8 @@ def tool(tmp_path):
 def pki(tmp_path_factory):
     """Two authorities, `old` and `new`, each with a certificate for servers and clients alike."""
     folder = tmp_path_factory.mktemp("pki")
-
-    def issue(name, *flags):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
-        run("openssl", "req", "-x509", *key, *files, *flags, cwd=folder)
-
     for name in ("old", "new"):
-        issue(f"{name}-ca")
+        issue_certificate(folder, f"{name}-ca")
         signed = ["-CA", f"{name}-ca.pem", "-CAkey", f"{name}-ca.key"]
-        issue(name, *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+        issue_certificate(folder, name, *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     return folder

@@ -1,8 +1,7 @@
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Server, Tool
+from harness import ROOT, Server, Tool, issue_certificate
 
 
 def pytest_addoption(parser):
@@ -61,16 +60,15 @@ def faults(bin_dir, tmp_path_factory, monkeypatch):
 def pki(tmp_path_factory):
     """Two authorities, `ca` and `other`, each with a server and a client."""
     folder = tmp_path_factory.mktemp("pki")
-
-    def issue(name, *flags):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
-        command = ["openssl", "req", "-x509", *key, *files, *flags]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
     for ca in ("ca", "other"):
-        issue(ca)
+        issue_certificate(folder, ca)
         signed = ["-CA", f"{ca}.pem", "-CAkey", f"{ca}.key"]
-        issue(f"{ca}-server", *signed, "-addext", "subjectAltName=IP:127.0.0.1,DNS:fuseline.test")
-        issue(f"{ca}-client", *signed)
+        issue_certificate(
+            folder,
+            f"{ca}-server",
+            *signed,
+            "-addext",
+            "subjectAltName=IP:127.0.0.1,DNS:fuseline.test",
+        )
+        issue_certificate(folder, f"{ca}-client", *signed)
     return folder

@@ -64,6 +64,14 @@ class Server:
         return self.metric("request_duration_seconds_count")
 
 
+def issue_certificate(folder, name, *flags):
+    """Writes NAME.pem and NAME.key. `flags` are those of `openssl req`."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+    command = ["openssl", "req", "-x509", *key, *files, *flags]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
 def refuses_to_start(bin_dir, folder, *flags):
     """What the server says."""
     command = Server(bin_dir, *flags).command
