@@ -89,7 +89,7 @@ void Channel::Attempt(Unary* call) const {
         }
         const absl::Duration pause = absl::Milliseconds(25 << call->attempt);
         call->pause = std::make_unique<grpc::Alarm>();
-        call->pause->Set(absl::ToChronoTime(absl::Now() + pause),
+        call->pause->Set(absl::ToChronoTime(std::min(absl::Now() + pause, call->deadline)),
                          [this, call](bool) { Attempt(call); });
       });
 }

@@ -1,5 +1,6 @@
 """What each subcommand prints, writes and returns."""
 
+import json
 import os
 import re
 import shutil
@@ -8,9 +9,11 @@ import socket
 import subprocess
 import time
 
+import grpc
 import numpy as np
 import pytest
 from harness import DIGITS, PATIENCE_SECONDS, Server, Tool, assert_same, sample
+from other_server import other_server
 
 GRAPH = DIGITS / "graph.json"
 IMAGE = "f32:1x8x8x1"
@@ -136,6 +139,29 @@ def test_timeout_ends_a_call_that_is_never_answered(bin_dir, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         tool = Tool(bin_dir, f"127.0.0.1:{silent.getsockname()[1]}", tmp_path)
         assert "DEADLINE_EXCEEDED" in tool.refuses("devices", "--timeout", 0.2)
+
+
+def test_a_proxys_error_page_is_tried_again_until_the_deadline(bin_dir, tmp_path):
+    def error_page(number, context):
+        if number > 1:  # The first call sets the test up.
+            context.send_initial_metadata(())  # After which gRPC itself repeats nothing.
+            context.abort(grpc.StatusCode.UNAVAILABLE, "Received http2 header with status: 503")
+
+    def one_call(*flags):
+        """How many attempts it made, and how long it took."""
+        once = "--concurrency=1", "--duration=0", "--warm-up=0", "--attempts=5", "--json=-"
+        with other_server(error_page) as echo:
+            tool = Tool(bin_dir, echo.address, tmp_path)
+            report, _ = tool.call(
+                "bench", "m", "--protocol=open-inference", *once, *flags, status=1
+            )
+        return len(echo.requests) - 1, json.loads(report)["runs"][0]["seconds"]
+
+    all_pauses = 0.05 + 0.1 + 0.2 + 0.4
+    attempts, seconds = one_call()
+    assert attempts == 5
+    assert seconds >= all_pauses
+    assert one_call("--timeout=0.36")[1] < all_pauses
 
 
 @pytest.mark.parametrize(
