@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -19,6 +18,7 @@
 #include "files/graph_file.h"
 #include "files/npy.h"
 #include "fuseline/client.h"
+#include "fuseline/tensor.h"
 #include "tests/support/server_process.h"
 
 namespace fuseline {
@@ -56,19 +56,14 @@ std::vector<absl::StatusOr<v1::ExecuteResponse>> ExecuteAtOnce(
   return responses;
 }
 
-int LikeliestDigit(const v1::Tensor& logits) {
-  std::vector<float> scores(logits.data().size() / sizeof(float));
-  std::memcpy(scores.data(), logits.data().data(), logits.data().size());
-  return static_cast<int>(std::ranges::max_element(scores) - scores.begin());
-}
-
 absl::Status Classify(Client& client, const std::vector<v1::ExecuteRequest>& requests,
                       const v1::Tensor& labels) {
   const auto responses = ExecuteAtOnce(client, requests);
   int correct = 0;
   for (size_t i = 0; i < responses.size(); ++i) {
     RETURN_IF_ERROR(responses[i].status());
-    if (LikeliestDigit(responses[i]->outputs(0)) == labels.data()[i]) ++correct;
+    ASSIGN_OR_RETURN(const auto logits, ElementsOf<float>(responses[i]->outputs(0)));
+    if (std::ranges::max_element(logits) - logits.begin() == labels.data()[i]) ++correct;
   }
   const double percent = 100.0 * correct / responses.size();
   absl::PrintF("accuracy:        %.1f%% (%d of %d held-out images)\n", percent, correct,

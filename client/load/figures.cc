@@ -56,8 +56,8 @@ bool SendersLagged(const LoadResult& result) {
          std::max(absl::Milliseconds(1), result.latency.Percentile(99) / 2);
 }
 
-std::string Decimal(std::optional<double> number, int decimals, std::string_view absent) {
-  return number ? absl::StrFormat("%.*f", decimals, *number) : std::string(absent);
+std::string Decimal(std::optional<double> number, int decimals) {
+  return number ? absl::StrFormat("%.*f", decimals, *number) : "-";
 }
 
 std::string ValidUtf8(std::string_view text) {

@@ -42,8 +42,8 @@ bool SendersLagged(const LoadResult& result);
 inline constexpr std::string_view kSendersLagged =
     "half of p99 passed before sending: the tool needs more cores or --senders";
 
-// With so many decimals, or else `absent`.
-std::string Decimal(std::optional<double> number, int decimals, std::string_view absent = "-");
+// With so many decimals, or else "-".
+std::string Decimal(std::optional<double> number, int decimals);
 
 // Others' text, with U+FFFD for each byte that is not UTF-8.
 std::string ValidUtf8(std::string_view text);

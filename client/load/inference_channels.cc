@@ -8,6 +8,7 @@
 #include "graph/limits.h"
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "proto/status_codec.h"
+#include "proto/wire.h"
 
 namespace fuseline {
 namespace {
@@ -24,12 +25,7 @@ absl::StatusOr<grpc::ByteBuffer> SerializeOnce(const google::protobuf::MessageLi
     return absl::InvalidArgumentError(
         absl::StrCat("cannot send a request of ", size, " bytes (the limit is 2 GiB)"));
   }
-  grpc_slice bytes = grpc_slice_malloc(size);
-  const uint8_t* end = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(bytes));
-  const bool whole = end == GRPC_SLICE_END_PTR(bytes);
-  const grpc::Slice slice(bytes, grpc::Slice::STEAL_REF);
-  if (!whole) return absl::InternalError("the request changed while it was serialized");
-  return grpc::ByteBuffer(&slice, 1);
+  return ToByteBuffer(absl::Cord(message.SerializeAsString()));
 }
 
 absl::Status ParseReply(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {

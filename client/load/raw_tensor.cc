@@ -80,13 +80,11 @@ absl::StatusOr<const Datatype*> FindDatatype(std::string_view name) {
   return absl::UnimplementedError(absl::StrCat("the server names an unknown type, ", Quote(name)));
 }
 
-const Datatype& DatatypeOf(DType dtype) {
-  return *std::ranges::find(kDatatypes, PlainType(dtype), &Datatype::nearest);
-}
-
 absl::StatusOr<RawTensor> ViewRaw(const v1::Tensor& tensor) {
   ASSIGN_OR_RETURN(const TensorType type, DecodeType(tensor));
-  return RawTensor{tensor.name(), &DatatypeOf(type.element.dtype), type.shape, tensor.data()};
+  const DType plain = PlainType(type.element.dtype);
+  const auto* datatype = std::ranges::find(kDatatypes, plain, &Datatype::nearest);
+  return RawTensor{tensor.name(), datatype, type.shape, tensor.data()};
 }
 
 std::string ConvertElements(const RawTensor& tensor, const Datatype& to) {

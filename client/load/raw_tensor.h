@@ -28,9 +28,6 @@ struct Datatype {
 
 absl::StatusOr<const Datatype*> FindDatatype(std::string_view name);
 
-// Quantized and fixed-point types stand as their codes.
-const Datatype& DatatypeOf(DType dtype);
-
 // Owns nothing.
 struct RawTensor {
   std::string_view name;
@@ -39,6 +36,7 @@ struct RawTensor {
   std::string_view data;
 };
 
+// Quantized and fixed-point types stand as their codes.
 absl::StatusOr<RawTensor> ViewRaw(const v1::Tensor& tensor);
 
 // The elements of `tensor`, which are numbers, as those of a type that Fuseline lacks.

@@ -12,7 +12,6 @@
 #include <system_error>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/load/data_report.h"
