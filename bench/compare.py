@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import os
 import re
 import shlex
 import sys
@@ -16,12 +15,10 @@ from pathlib import Path
 import peers
 import report
 from cases import Case, Json, gemm
-from job import Job
+from job import CORES, Job
 from ours import Fuseline
 from shapes import ROOT
 from suites import LIMITS, TWIN, Suite, cpu_suites, gpu_suites
-
-CORES = len(os.sched_getaffinity(0))
 
 
 def in_groups(cases: list[Case], size: int) -> Iterator[list[Case]]:

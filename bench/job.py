@@ -1,5 +1,6 @@
 """What a peer is asked to time, and the clock that times it as fuseline-bench times a plan."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from pathlib import Path
 from cases import Case
 from operands import Array, Arrays, Files, draw
 
+CORES = len(os.sched_getaffinity(0))
 ROUNDS = 9
 
 

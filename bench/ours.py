@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,11 +68,10 @@ class Fuseline:
                 shutil.copy(part, folder)
             with Server(self.bin_dir, "--models", folder, log=subprocess.DEVNULL) as server:
                 tool = Tool(self.bin_dir, server.address, Path(folder))
-                while "LOADING" in tool.prints("models"):
-                    time.sleep(0.2)
                 inputs = [f"{name}={files.path(name)}" for name in case.inputs]
-                report = tool.prints("bench", file.stem, *inputs, "--concurrency=1", "--duration=3")
-        return float(report.split("\nlatency")[1].split()[0]) * 1e-3
+                flags = "--concurrency=1", "--duration=3", "--json=-"
+                (run,) = json.loads(tool.prints("bench", file.stem, *inputs, *flags))["runs"]
+        return float(run["latency_ms"]["p50"]) * 1e-3
 
     def onnx_file(self, case: Case) -> Path:
         if case.model:

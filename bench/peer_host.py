@@ -2,18 +2,15 @@
 
 import ctypes
 import json
-import os
 import statistics
 from pathlib import Path
 
 import numpy as np
 from cases import INTEGERS, RESULT, TYPES
 from chains import common_operators, evaluate
-from job import Job, Timed
+from job import CORES, Job, Timed
 from onnx_files import channels_first, model_file, one_node_model
 from operands import Arrays
-
-CORES = len(os.sched_getaffinity(0))
 
 
 def rotation(job: Job, arrays: Arrays) -> list[Arrays]:
