@@ -36,8 +36,7 @@ struct Draft {
   std::vector<Buffer> buffers;  // By BufferId.
   std::vector<Step> steps;
   absl::flat_hash_map<std::string_view, std::shared_ptr<const std::string>> sources;
-  bool folding =
-      false;  // The steps now being added run at load, so all their buffers are resident.
+  bool folding = false;    // The steps now being added run at load, so their buffers are resident.
   bool backwards = false;  // Whether the last matrix loop on tensor cores began with its last tile.
   absl::Status status;     // The first thing that went past a limit.
 

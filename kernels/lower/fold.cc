@@ -8,9 +8,6 @@
 namespace fuseline {
 namespace {
 
-// Bounds the length of each chain of roundings.
-constexpr int64_t kMostSteps = 2048;
-
 // Running results for a strip of this many vectors take half of a first-level cache.
 constexpr int kStrip = 256;
 

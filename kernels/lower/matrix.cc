@@ -6,6 +6,7 @@
 #include "kernels/lower/tensor_operands.h"
 
 namespace fuseline {
+
 void Windows::DefineIn(KernelWriter& writer) const {
   sliding.DefineIn(writer);
   writer.Divisor("out_height", sliding.positions[0]);
@@ -35,11 +36,10 @@ int Matrices::DefineRows(int widest, bool whole, KernelWriter& writer) const {
   int width = widest;
   if (gather) {
     width = gather->locally_connected ? 1 : static_cast<int>(std::gcd(widest, gather->channels));
-    writer.Loader("load_a", value, {gather->sliding.image.ToShape(ImageLayout::kNhwc), 3, width});
-  } else {
-    if (whole && columns % widest != 0) width = 1;
-    writer.Loader("load_a", value, {shape(), 2, width});
+  } else if (whole && columns % widest != 0) {
+    width = 1;
   }
+  writer.Loader("load_a", value, {domain(), gather ? 3 : 2, width});
   writer.Define("A_WIDTH", width);
   if (gather) {
     gather->DefineIn(writer);

@@ -27,11 +27,13 @@ struct Matrices {
   int64_t batch = 1;
   int64_t rows = 0;
   int64_t columns = 0;
-  // Over (batch, rows, columns), or with `gather` over the image in NHWC order.
-  Expression value;
+  Expression value;  // Over domain().
   std::optional<Windows> gather;
 
   Shape shape() const { return {batch, rows, columns}; }
+  Shape domain() const {
+    return gather ? gather->sliding.image.ToShape(ImageLayout::kNhwc) : shape();
+  }
   // Whether neighbours along this axis are next to each other in memory. Not for a gather.
   bool IsContiguous(int axis) const;
   // Whether a copy of them can be made at load, and kept.

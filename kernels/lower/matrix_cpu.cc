@@ -41,10 +41,6 @@ RegisterBlock ChooseRegisters(const Target& target, CType sum, int64_t m, int64_
   return {five ? 5 : 6, target.vector_floats == 16 && vectors > 2 ? 4 : 2, width};
 }
 
-Shape DomainOf(const Matrices& a) {
-  return a.gather ? a.gather->sliding.image.ToShape(ImageLayout::kNhwc) : a.shape();
-}
-
 // How the kernel reads A where it lies.
 struct InPlace {
   int64_t stride = 1;  // Between channels.
@@ -62,7 +58,7 @@ int64_t SliceDepth(int64_t k, int64_t unit, int64_t most_units) {
 std::optional<InPlace> FindInPlace(const Matrices& a, CType sum) {
   const Access* load = a.value->access();
   if (load == nullptr || load->storage != sum) return std::nullopt;
-  const auto axes = load->map.Split(DomainOf(a));
+  const auto axes = load->map.Split(a.domain());
   if (!axes || axes->back().size() > 1) return std::nullopt;
   const auto stride_of = [](const Layout& axis) { return axis.empty() ? 1 : axis[0].stride; };
   const int64_t stride = stride_of(axes->back());
@@ -85,20 +81,19 @@ std::optional<InPlace> FindInPlace(const Matrices& a, CType sum) {
 }
 
 // Where windows overlap and their channels do not lie in whole vectors, each pixel would be copied
-// element by element for every tap. One copy of a large image, which is then read in place, is
-// faster.
+// element by element for every tap. So a large image is copied once, and then read in place.
 Matrices WithFastWindows(Matrices a, Draft& draft) {
   constexpr int64_t kLeastCopies = 1 << 16;  // That repay a launch.
   const CType sum = a.value->type;
   if (!a.gather || FindInPlace(a, sum)) return a;
   const auto& [sliding, channels, locally_connected] = *a.gather;
   const bool overlap = Product(sliding.taps) >= 2 * Product(sliding.window.stride);
-  const bool vectors = channels % 4 == 0 && LoadsOf({a.value})[0].map.RunAlong(DomainOf(a), 3) > 0;
+  const bool vectors = channels % 4 == 0 && LoadsOf({a.value})[0].map.RunAlong(a.domain(), 3) > 0;
   if (locally_connected || !overlap || vectors || Product(a.shape()) < kLeastCopies) return a;
   const int64_t all = sliding.image.channels;
   const auto unpadded = static_cast<int>(std::gcd(all, 16));
   a.value =
-      Pack({1, Product(DomainOf(a)) / all, all, a.value}, sum, unpadded, /*panels=*/false, draft)
+      Pack({1, Product(a.domain()) / all, all, a.value}, sum, unpadded, /*panels=*/false, draft)
           .value;
   return a;
 }
@@ -137,7 +132,7 @@ BufferId AddZeros(int64_t bytes, Draft& draft) {
 void DefineInPlace(const Matrices& a, const InPlace& place, Draft& draft, KernelWriter& writer) {
   const Access& load = *a.value->access();
   writer.Data("a_data", load.buffer);
-  writer.Offset("a_offset", load.map, DomainOf(a));
+  writer.Offset("a_offset", load.map, a.domain());
   if (!a.gather) return;
   const int64_t channels = a.gather->channels;
   writer.Define("PLANES", place.stride == 1 ? 0 : channels);

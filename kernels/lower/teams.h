@@ -57,6 +57,9 @@ struct Teams {
 // Includes fold.cl with this prefix.
 void DefineFold(std::string_view name, const Monoid& monoid, CType type, KernelWriter& writer);
 
+// Of one work-item in one launch. It bounds the length of each chain of roundings.
+inline constexpr int64_t kMostSteps = 2048;
+
 // The work-items that a multiprocessor holds, at 64 registers each.
 inline constexpr int64_t kResident = 1024;
 

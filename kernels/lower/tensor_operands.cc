@@ -112,15 +112,12 @@ bool SuitsTensorCores(const MatrixProduct& p, const Draft& draft) {
   const Windows* const windows =
       p.a.gather && !p.a.gather->locally_connected ? &*p.a.gather : nullptr;
   const int64_t run = windows != nullptr ? windows->channels : p.k();
-  const int64_t a_runs = windows != nullptr
-                             ? Product(windows->sliding.image.ToShape(ImageLayout::kNhwc)) / run
-                             : p.batch() * p.m();
+  const int64_t a_runs = windows != nullptr ? Product(p.a.domain()) / run : p.batch() * p.m();
   const bool split = ArithmeticOf(p) >= Arithmetic::kSplit;
   const bool a_lies_well = !p.a.gather && IsCopyable(Stored(p.a.value), p.a.shape(), 1);
   if (!a_lies_well && !IsWorthCopying(p.a.value, a_runs, run, draft)) return false;
-  if (!IsWorthCopying(p.b.value, Product({split ? 2 : 1, p.batch(), p.n(), p.k() / run}), run,
-                      draft))
-    return false;
+  const int64_t b_runs = Product({split ? 2 : 1, p.batch(), p.n(), p.k() / run});
+  if (!IsWorthCopying(p.b.value, b_runs, run, draft)) return false;
   // A small product does not repay the launches that prepare its operands.
   const bool small = p.k() <= 128 && Product({p.batch(), p.m(), p.n(), p.k()}) < (1 << 24);
   if (split) return draft.target.loop == MainLoop::kHopper && !small;

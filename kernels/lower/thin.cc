@@ -43,7 +43,7 @@ std::optional<Teams> FewRowsTeams(const MatrixProduct& p, const Target& target) 
 
   // Only a plain fold cuts rows: to bound each chain of roundings, or to fill the device.
   const int64_t most_on_gpu = teams.row_blocks() >= target.compute_units ? 256 : 8;
-  const bool too_long = teams.steps() > (target.is_cpu() ? 2048 : most_on_gpu);
+  const bool too_long = teams.steps() > (target.is_cpu() ? kMostSteps : most_on_gpu);
   // A CPU's prefetcher follows short rows better one after another than four abreast.
   const bool too_short = target.is_cpu() && p.m() == 1 && p.k() < 1024;
   if (too_long || too_short || teams.rows.count > kMaxElements) return std::nullopt;
@@ -71,8 +71,7 @@ void LowerFewRows(const MatrixProduct& p, const Matrices& a, const Teams& teams,
 }  // namespace
 
 // A product with very few rows or columns is bound by memory and would leave a tile almost empty.
-// As a fold it streams the large operand once. Fixed point cannot go this way, since its order is
-// fixed.
+// As a fold it streams the large operand once. Fixed point cannot, since its order is fixed.
 bool IsThin(const MatrixProduct& p) {
   if (p.fraction_bits > 0) return false;
   return p.m() == 1 || (p.n() == 1 && !p.a.gather) || (p.m() <= kFewRows && p.b.IsContiguous(2));

@@ -78,8 +78,7 @@ void DefineOperands(const TensorOperands& operands, int row_bytes, KernelWriter&
   writer.Unsigned("last_row", operands.last_row);
   if (a.gather) a.gather->DefineIn(writer);
   writer.Data("a_data", a_load.buffer);
-  writer.Offset("a_offset", a_load.map,
-                a.gather ? a.gather->sliding.image.ToShape(ImageLayout::kNhwc) : a.shape());
+  writer.Offset("a_offset", a_load.map, a.domain());
   writer.Data("b_data", b_load.buffer);
   writer.Offset("b_offset", b_load.map, operands.b.shape());
 }
