@@ -253,8 +253,8 @@ Results MaxPool(OnnxNode& n) {
   Var x = n[0];
   if (IsPlainPooling(x, slides) && n.outputs() == 1) return Pool(x, slides, {});
   Var positions = Positions(x, column_major);
-  for (int axis = x.rank() - 1; axis >= 2;
-       --axis) {  // Last first, so that the first of equals wins.
+  // The last axis first, so that the first of equals wins.
+  for (int axis = x.rank() - 1; axis >= 2; --axis) {
     const Slide& s = slides[axis - 2];
     // A tap in the padding repeats the first that is not.
     const Var all = TapPlaces(n.trace(), s);
