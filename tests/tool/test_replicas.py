@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -11,45 +12,45 @@ from concurrent.futures import ThreadPoolExecutor
 import fuseline as fl
 import pytest
 from harness import PATIENCE_SECONDS, Server, Tool, assert_same, sample, wait_until
+from manual import blocks
 from serving import plus, write
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return "{}:{}".format(*spare.getsockname())
+@pytest.fixture
+def ports():
+    """In place of 8001 and 8002. They stay taken on 127.0.0.1, so that nothing else gets them while
+    a replica is down."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as calls,
+        socket.create_server(("127.0.0.1", 0)) as metrics,
+    ):
+        yield calls.getsockname()[1], metrics.getsockname()[1]
 
 
 @pytest.fixture
-def replicas(bin_dir, tmp_path):
+def replicas(bin_dir, tmp_path, ports):
     write(tmp_path / "models", {"plus.json": plus(1)})
     flags = ["--models", tmp_path / "models", "--shutdown-grace=0.5", "--log-requests=none"]
+    servers = [
+        Server(bin_dir, *flags, f"--metrics={host}:{ports[1]}", listen=f"{host}:{ports[0]}")
+        for host in ("127.0.1.1", "127.0.1.2", "127.0.1.3")
+    ]
     with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(
-                Server(bin_dir, *flags, "--metrics", free_address(), listen=free_address())
-            )
-            for _ in range(3)
-        ]
+        yield [stack.enter_context(server) for server in servers]
 
 
 @pytest.fixture(params=["the SDKs' balancing", "Traefik"])
-def address(request, replicas, tmp_path):
+def address(request, bin_dir, tmp_path, ports, replicas):
     if request.param != "Traefik":
         yield "ipv4:" + ",".join(each.address for each in replicas)
         return
-    balancer = {
-        "servers": [{"url": f"h2c://{each.address}"} for each in replicas],
-        "healthCheck": {"mode": "grpc", "interval": "200ms", "timeout": "5s"},
-    }
-    routes = {
-        "routers": {"all": {"rule": "PathPrefix(`/`)", "service": "fuseline"}},
-        "services": {"fuseline": {"loadBalancer": balancer}},
-    }
-    write(tmp_path, {"routes.yml": {"http": routes}})
-    front = free_address()
+    (routes,) = blocks("docs/deployment.md", "yaml")
+    routes = re.sub(r"10\.0\.0\.(\d):8001", rf"127.0.1.\1:{ports[0]}", routes)
+    write(tmp_path, {"routes.yml": routes.replace("port: 8002", f"port: {ports[1]}")})
+    front = f"127.0.1.4:{ports[0]}"
     command = ["traefik", f"--entrypoints.grpc.address={front}", "--global.checknewversion=false"]
     with subprocess.Popen([*command, f"--providers.file.filename={tmp_path}/routes.yml"]) as proxy:
-        tool = Tool(replicas[0].command[0].parent, front, tmp_path)
+        tool = Tool(bin_dir, front, tmp_path)
         try:
             wait_until(lambda: "READY" in tool.start("models").communicate()[0])
             yield front
@@ -73,10 +74,11 @@ def await_work(replica):
 
 def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
     tool, over = Tool(bin_dir, address, tmp_path), threading.Event()
-    load = ["--check", "--attempts=5", "--rate=300", "--duration=1000", "--warm-up=0", "--json=-"]
+    # A closed loop always has calls in flight, and a slow build can keep up with it.
+    load = ["--concurrency=4", "--attempts=5", "--check", "--duration=1000", "--warm-up=0"]
     benches = [
-        tool.start("bench", plus(3), "f32:2x3", *load),
-        tool.start("bench", "plus", "--unary", *load),
+        tool.start("bench", plus(3), "f32:2x3", *load, "--json=-"),
+        tool.start("bench", "plus", "--unary", *load, "--json=-"),
     ]
     with ThreadPoolExecutor() as pool:
         callers = [pool.submit(call_until, over, address) for _ in range(2)]
@@ -89,7 +91,7 @@ def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
                 replica.process.send_signal(ending)
                 assert replica.process.wait() == (0 if ending == signal.SIGTERM else -ending)
                 replica.__enter__()
-            await_work(replicas[0])
+                await_work(replica)
         finally:
             over.set()
             for bench in benches:
@@ -101,4 +103,4 @@ def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
         assert report, complaints
         (run,) = json.loads(report)["runs"]
         assert run["answered"] > 0
-        assert run["errors"] == {}
+        assert run["failed"] == 0, run["errors"]
