@@ -26,6 +26,11 @@ void Describe(std::string_view name, const TensorType& type, v1::Tensor* tensor)
 
 inline size_t OwnerOf(const Model& model) { return absl::HashOf(&model); }  // For a Job.
 
+struct Urgency {
+  Priority priority = Priority::kNormal;
+  Patience patience;
+};
+
 // A request that is known to be valid.
 struct Call {
   // Here a one-off graph's constants are inputs like any other, so that callers who send the same

@@ -34,11 +34,6 @@ struct EngineOptions {
 
 inline absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
-struct Urgency {
-  Priority priority = Priority::kNormal;
-  Patience patience;
-};
-
 // Ends a call, with its serialized response. Called exactly once, on any thread.
 using Answer = absl::AnyInvocable<void(absl::StatusOr<absl::Cord>)>;
 

@@ -28,7 +28,7 @@ target_link_libraries(fuseline_mutate PUBLIC protobuf::libprotobuf)
 
 # Of the server, only the decoders.
 set(decoders call.cc decode_graph.cc decode_operator.cc graph_model.cc limits.cc
-    oip/tensors.cc registry.cc)
+    oip/decode.cc oip/shared_memory.cc oip/tensors.cc registry.cc)
 list(TRANSFORM decoders PREPEND ${PROJECT_SOURCE_DIR}/server/)
 add_library(fuseline_fuzzed STATIC ${decoders} plan_checks.cc)
 target_link_libraries(fuseline_fuzzed PUBLIC fuseline_files fuseline_kernels fuseline_mutate

@@ -1,5 +1,5 @@
-// Decodes a request from the wire. An input's first byte gives the protocol in its lowest bit, and
-// in the others the size of the slices in which the rest arrives.
+// Decodes a request from the wire. An input's first byte gives the type of its message in the
+// lowest two bits, and in the others the size of the slices in which the rest arrives.
 
 #include <memory>
 #include <string>
@@ -7,21 +7,22 @@
 
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
-#include "absl/status/status_macros.h"
 #include "server/call.h"
 #include "server/graph_model.h"
-#include "server/oip/tensors.h"
+#include "server/oip/decode.h"
 #include "tests/fuzz/mutate.h"
 
 namespace fuseline::test {
 namespace {
 
+using google::protobuf::DynamicCastMessage;
 using google::protobuf::Message;
 using inference::ModelInferRequest;
 
 const Message& TypeFor(uint8_t head) {
-  if (head % 2 == 0) return v1::ExecuteRequest::default_instance();
-  return ModelInferRequest::default_instance();
+  if (head % 2 == 1) return ModelInferRequest::default_instance();
+  if (head % 4 == 0) return v1::ExecuteRequest::default_instance();
+  return v1::ExecuteStreamRequest::default_instance();
 }
 
 // Returns an input of each type as it is. They are named for their types: "F32", "BOOL".
@@ -62,7 +63,7 @@ void Restore(const Payloads& payloads, v1::ExecuteRequest& request) {
 void CheckCall(const absl::StatusOr<Call>& call) {
   if (!call.ok()) {
     CHECK(absl::IsInvalidArgument(call.status()) || absl::IsNotFound(call.status()) ||
-          absl::IsResourceExhausted(call.status()))
+          absl::IsResourceExhausted(call.status()) || absl::IsUnimplemented(call.status()))
         << call.status();
     return;
   }
@@ -72,22 +73,34 @@ void CheckCall(const absl::StatusOr<Call>& call) {
   }
 }
 
-absl::StatusOr<Call> Decode(const ModelInferRequest& request, const Payloads& payloads,
-                            const std::shared_ptr<Model>& model) {
-  std::vector<std::string_view> names;
-  std::vector<DecodedTensor> inputs;
-  for (const auto& input : request.inputs()) {
-    ASSIGN_OR_RETURN(const TensorType type, oip::DecodeType(input, model->inputs()));
-    absl::Cord data;
-    if (std::ssize(inputs) < request.raw_input_contents_size()) {
-      data = payloads.Of(request.raw_input_contents(static_cast<int>(inputs.size())));
-    } else {
-      ASSIGN_OR_RETURN(data, oip::Pack(input.contents(), type));
+// Wherever the short way for like calls answers, the long way must agree.
+void CheckLikeCalls(const v1::ExecuteStreamRequest& message, Registry& registry,
+                    const Decoding& how) {
+  const v1::ExecuteRequest* earlier = nullptr;
+  Job job;
+  for (const v1::ExecuteStreamRequest::Call& each : message.calls()) {
+    absl::StatusOr<Call> call = Call::From(each.request(), registry, how);
+    CheckCall(call);
+    if (const auto like =
+            earlier == nullptr ? std::nullopt : Call::Like(*earlier, job, each.request(), how)) {
+      CHECK_OK(call);
+      CHECK_EQ(like->graph->id, call->graph->id);
+      CHECK(like->signature->inputs == call->signature->inputs);
+      CHECK(like->inputs == call->inputs);
     }
-    names.push_back(input.name());
-    ASSIGN_OR_RETURN(inputs.emplace_back(), DecodedTensor::Of(type, data));
+    earlier = call.ok() ? &each.request() : nullptr;
+    if (call.ok()) job = call->TakeJob();
   }
-  return Call::From(model, names, std::move(inputs));
+}
+
+void CheckInference(const ModelInferRequest& request, const Payloads& payloads,
+                    const std::shared_ptr<Model>& model) {
+  const oip::Regions none;
+  const auto fetch = [](const oip::Place&, int64_t) { return absl::InternalError("no region"); };
+  Urgency urgency;
+  std::vector<oip::Wanted> wanted;
+  CheckCall(oip::Decode(request, payloads, model, {}, {&none, fetch}, urgency, wanted));
+  for (const oip::Wanted& output : wanted) CHECK_LT(output.index, model->outputs().size());
 }
 
 }  // namespace
@@ -104,24 +117,25 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes = AsText(data + 1, size - 1);
   const std::unique_ptr<Message> message(TypeFor(data[0]).New());
   const absl::StatusOr<Payloads> payloads =
-      Payloads::Parse(InSlices(bytes, 7 + 16 * (data[0] / 2)), message.get());
+      Payloads::Parse(InSlices(bytes, 7 + 16 * (data[0] / 4)), message.get());
   // Protobuf's own parser is the reference.
   const std::unique_ptr<Message> plain(message->New());
   const bool parses = plain->ParseFromString(bytes);
   CHECK(payloads.ok() || !parses) << payloads.status();
   if (!payloads.ok()) return 0;
 
-  if (auto* request = google::protobuf::DynamicCastMessage<v1::ExecuteRequest>(message.get())) {
-    Registry registry;
-    registry.Add(graph);
-    const Decoding how = {.payloads = &*payloads};
+  Registry registry;
+  registry.Add(graph);
+  const Decoding how = {.payloads = &*payloads};
+  if (auto* request = DynamicCastMessage<v1::ExecuteRequest>(message.get())) {
     CheckCall(request->has_model() ? Call::From(*request, model, how)
                                    : Call::From(*request, registry, how));
     Restore(*payloads, *request);
     CHECK(!parses || request->SerializeAsString() == plain->SerializeAsString());
+  } else if (const auto* calls = DynamicCastMessage<v1::ExecuteStreamRequest>(message.get())) {
+    CheckLikeCalls(*calls, registry, how);
   } else {
-    CheckCall(Decode(google::protobuf::DynamicCastMessage<ModelInferRequest>(*message), *payloads,
-                     model));
+    CheckInference(DynamicCastMessage<ModelInferRequest>(*message), *payloads, model);
   }
   return 0;
 }
@@ -129,7 +143,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size,
                                           unsigned seed) {
   if (size == 0 || max_size < 2) return size;
-  if (seed % 16 == 0) data[0] ^= (seed >> 8) & 0xfe;
+  if (seed % 16 == 0) data[0] ^= (seed >> 8) & 0xfc;
   return 1 + Mutate(TypeFor(data[0]), data + 1, size - 1, max_size - 1, seed);
 }
 

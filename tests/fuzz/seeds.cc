@@ -27,14 +27,19 @@ class Corpus {
     Write("plan", graph.SerializeAsString());
   }
 
-  // The request fuzzer's first byte gives the protocol.
+  // The request fuzzer's first byte gives the type of its message.
   void Add(const inference::ModelInferRequest& request) {
     Write("request", '\x21' + request.SerializeAsString());
   }
 
   void Add(const v1::ExecuteRequest& request) {
     if (request.ByteSizeLong() < 8192) Write("request", '\x20' + request.SerializeAsString());
-    if (!request.has_graph()) return;
+    if (!request.has_graph()) {
+      v1::ExecuteStreamRequest twice;
+      for (int i = 0; i < 2; ++i) *twice.add_calls()->mutable_request() = request;
+      if (twice.ByteSizeLong() < 8192) Write("request", '\x22' + twice.SerializeAsString());
+      return;
+    }
     v1::Graph graph = request.graph();
     for (int i = 0; i < request.inputs_size(); ++i) {
       *graph.mutable_inputs(i)->mutable_shape() = request.inputs(i).shape();
@@ -105,7 +110,15 @@ void AddModelCalls(Corpus& corpus, int64_t f32_rows) {
     }
   }
   corpus.Add(raw);
+  typed.add_outputs()->set_name("F32");
+  for (const char* key : {"priority", "timeout"})
+    (*typed.mutable_parameters())[key].set_int64_param(1);
   corpus.Add(typed);
+  auto& place = *raw.add_outputs();
+  place.set_name("S8");
+  (*place.mutable_parameters())["shared_memory_region"].set_string_param("region");
+  (*place.mutable_parameters())["shared_memory_byte_size"].set_uint64_param(2);
+  corpus.Add(raw);
   native.set_model("echo");
   corpus.Add(native);
   native.set_graph_id("echo");
