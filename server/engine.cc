@@ -33,9 +33,10 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& optio
   }
   const auto changed = [self = engine.get()] { self->Refresh(Phase::kStarting); };
   ASSIGN_OR_RETURN(engine->workers_, StartWorkers(options.devices, engine->scheduler_, changed));
-  engine->metrics_ = std::make_unique<Metrics>(engine->scheduler_, engine->workers_);
   engine->models_ =
       std::make_unique<ModelRepository>(options.models, options.limits, engine->workers_);
+  engine->metrics_ =
+      std::make_unique<Metrics>(engine->scheduler_, engine->workers_, *engine->models_);
   engine->Refresh(Phase::kLoading);
   for (const std::unique_ptr<Worker>& worker : engine->workers_) {
     const DeviceInfo& info = worker->info();
@@ -94,7 +95,7 @@ absl::StatusOr<Call> Engine::Decode(const v1::ExecuteRequest& request, const Dec
   if (!v1::Priority_IsValid(request.priority())) {
     return Invalid(Reason::kBadInput, "unknown priority ", request.priority());
   }
-  if (request.keep_graph() && request.has_graph()) {
+  if (request.keep_graph() && request.has_graph() && how.needs_elements) {
     const auto check = [this](const auto& decoded) { return limits_.Check(*decoded); };
     ASSIGN_OR_RETURN(auto kept, Keep(request.graph(), *how.payloads, check));
     return Call::From(request, std::move(kept), how, limits_);

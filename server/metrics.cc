@@ -31,9 +31,11 @@ using prometheus::Counter;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers)
+Metrics::Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers,
+                 const ModelRepository& models)
     : scheduler_(scheduler),
       workers_(workers),
+      models_(models),
       validation_failures_(
           AddFamily<Counter>(registry_, "validation_failures_total", "Calls refused as invalid.")),
       queue_duration_(kSeconds),
@@ -120,10 +122,20 @@ void Metrics::CollectDevices(prometheus::Registry& now) const {
   }
 }
 
+void Metrics::CollectModels(prometheus::Registry& now) const {
+  Gauge& ready = AddFamily<Gauge>(now, "models_ready", "Models in service.").Add({});
+  Gauge& failed = AddFamily<Gauge>(now, "models_failed", "Models whose last load failed.").Add({});
+  for (const ModelState& state : models_.Index()) {
+    if (state.served != nullptr) ready.Increment();
+    if (state.failed) failed.Increment();
+  }
+}
+
 std::vector<prometheus::MetricFamily> Metrics::Collect() const {
   prometheus::Registry now;
   CollectCalls(now);
   CollectDevices(now);
+  CollectModels(now);
   std::vector<prometheus::MetricFamily> families = registry_.Collect();
   for (prometheus::MetricFamily& family : now.Collect()) families.push_back(std::move(family));
   return families;

@@ -19,6 +19,7 @@
 #include "prometheus/family.h"
 #include "prometheus/registry.h"
 #include "server/histogram.h"
+#include "server/models/repository.h"
 #include "server/scheduler.h"
 #include "worker/worker.h"
 
@@ -46,8 +47,9 @@ class Metrics {
     SharedHistogram duration_;
   };
 
-  // Reads the scheduler and the workers at each scrape.
-  Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers);
+  // Reads these at each scrape.
+  Metrics(const Scheduler& scheduler, absl::Span<const std::unique_ptr<Worker>> workers,
+          const ModelRepository& models);
 
   // `name` must be a literal.
   Method& Of(std::string_view name);
@@ -58,9 +60,11 @@ class Metrics {
  private:
   void CollectCalls(prometheus::Registry& now) const;
   void CollectDevices(prometheus::Registry& now) const;
+  void CollectModels(prometheus::Registry& now) const;
 
   const Scheduler& scheduler_;
   absl::Span<const std::unique_ptr<Worker>> workers_;
+  const ModelRepository& models_;
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Counter>& validation_failures_;
   SharedHistogram queue_duration_;

@@ -138,6 +138,7 @@ absl::Status ModelRepository::Load(const std::string& name) {
   LOG(ERROR) << "model " << Quote(name) << " failed to load: " << failure.message();
   const absl::MutexLock lock(mutex_);
   entry->state.loading = false;
+  entry->state.failed = true;
   entry->state.reason = failure.message();
   return absl::StatusBuilder(failure).SetPrepend() << "model " << Quote(name) << ": ";
 }

@@ -42,7 +42,8 @@ struct ModelState {
   std::string name;
   std::shared_ptr<ServedModel> served;  // Null unless it is ready.
   bool loading = false;
-  std::string reason;  // Why it is not ready, or why the last attempt to replace it failed.
+  bool failed = false;  // Its last load, which an earlier version may have outlasted.
+  std::string reason;   // Why it is not ready, or why the last attempt to replace it failed.
 
   // "READY", "LOADING" or "UNAVAILABLE".
   std::string_view word() const;

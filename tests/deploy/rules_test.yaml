@@ -44,6 +44,22 @@ tests:
               summary: No replica of fuseline answers.
               action: A server that cannot start says why in the last line of its log.
 
+  - name: A model fails to load, and is mended
+    interval: 30s
+    input_series:
+      - series: fuseline_models_failed{job="fuseline", instance="a"}
+        values: 0 0 1 1 0
+    alert_rule_test:
+      - {eval_time: 30s, alertname: FuselineModelFailed}
+      - eval_time: 1m
+        alertname: FuselineModelFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fuseline, instance: a}
+            exp_annotations:
+              summary: A model failed to load on a.
+              action: "`fuseline models` says which and why. Mend its file, and load it again."
+      - {eval_time: 2m, alertname: FuselineModelFailed}
+
   - name: A device is rebuilt at once, and later stays lost
     interval: 30s
     input_series:

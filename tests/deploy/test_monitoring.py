@@ -12,7 +12,7 @@ import tritonclient.grpc as triton
 from harness import PATIENCE_SECONDS, wait_until
 from programs import CHART, CPU, DEPLOY, MODELS, OPEN, SCALED, compose, get, read, render, run
 from sandbox import Pod, composed
-from serving import onnx_model, plus, tensors, write
+from serving import onnx_model, plus, refused, tensors, write
 from tritonclient.utils import InferenceServerException
 
 RULES = CHART / "monitoring" / "rules.yaml"
@@ -197,6 +197,9 @@ def test_trouble_raises_every_alert_and_load_fills_every_panel(tmp_path, tool):
                 weights = np.full((1024, 1024), len(name), np.float32)
                 write(tmp_path / "models", {f"{name}.onnx": onnx_model(graph, w=weights)})
                 client.load_model(name, headers=bearer(TOKEN))
+            write(tmp_path / "models", {"plus.json": "{"})
+            with refused("INVALID_ARGUMENT", '"plus"'):
+                client.load_model("plus", headers=bearer(TOKEN))
             traffic = Traffic(client, cues)
             await_alerts(names("alert") - down - hung, meanwhile=traffic.trouble)
             assert adapters_answer(release["HorizontalPodAutoscaler"]) > 0.05

@@ -92,6 +92,19 @@ TEST_F(Serving, NewBatchSizesCompileNothingAndKeepOneCopyOfTheWeights) {
   EXPECT_EQ(server->Metric("staging_bytes"), staging);
 }
 
+TEST_F(Serving, OnlyACallThatRunsKeepsItsGraph) {
+  const auto server = Start();
+  Client& client = server->client();
+  v1::ExecuteRequest request = Layer(1);
+  request.set_keep_graph(true);
+  const v1::ExecuteRequest by_id = ById(Layer(1), Sha256(request.graph().SerializeAsString()));
+  ASSERT_TRUE(client.Validate(request).ok());
+  ASSERT_TRUE(client.Explain(request).ok());
+  EXPECT_EQ(client.Validate(by_id).status().code(), StatusCode::kNotFound);
+  ExpectRight(request, client.Execute(request));
+  EXPECT_EQ(client.Validate(by_id).status(), absl::OkStatus());
+}
+
 TEST_F(Serving, RegistrationRefusesAGraphOnlyIfItCanNeverRun) {
   const auto verdict = [&](const Shape& other, const std::string& node) {
     const v1::ExecuteRequest request =

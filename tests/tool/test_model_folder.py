@@ -1,14 +1,13 @@
 """The model folder: its layouts, and loading, replacing and unloading."""
 
 import re
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import sample
+from harness import refuses_to_start, sample
 from serving import plus, refused, serve, tensors, write
 
 CONFIG = """
@@ -61,6 +60,23 @@ def test_a_broken_model_says_why_and_stops_no_other(serving, name, reason):
     assert not serving.client.is_model_ready(name)
     with refused("UNAVAILABLE", entry.reason):
         serving.added_by(name)
+
+
+def test_metrics_count_the_models_in_service_and_those_that_failed(bin_dir, tmp_path):
+    with serve(bin_dir, tmp_path, {"a.json": plus(1), "b.json": MISMATCHED}) as serving:
+
+        def counts():
+            return [serving.server.metric(f"models_{state}") for state in ("ready", "failed")]
+
+        assert counts() == [1, 1]
+        write(serving.folder, {"a.json": MISMATCHED, "b.json": plus(1)})
+        serving.client.load_model("b")
+        assert counts() == [2, 0]
+        with refused("INVALID_ARGUMENT", 'add "y"'):
+            serving.client.load_model("a")
+        assert counts() == [2, 1]
+        serving.client.unload_model("a")
+        assert counts() == [1, 0]
 
 
 def test_the_log_names_the_settings_that_would_have_changed_answers(serving):
@@ -156,8 +172,4 @@ def test_loading_and_unloading_in_a_loop_keeps_memory_flat(serving):
     ],
 )
 def test_the_server_refuses_to_start_on_a_mistaken_flag(bin_dir, tmp_path, flags, message):
-    addresses = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
-    command = [bin_dir / "fuseline-server", *addresses, *flags.split()]
-    server = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert server.returncode != 0
-    assert message in server.stderr
+    assert message in refuses_to_start(bin_dir, tmp_path, *flags.split())

@@ -78,6 +78,13 @@ groups:
           summary: Device {{ $labels.device }} of {{ $labels.instance }} was lost or hung.
           action: Look for the driver's errors in the host's kernel log.
 
+      - alert: FuselineModelFailed
+        expr: fuseline_models_failed{job="fuseline"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A model failed to load on {{ $labels.instance }}.
+          action: "`fuseline models` says which and why. Mend its file, and load it again."
+
       - alert: FuselineRequestsFailing
         expr: job:fuseline_requests_failed:ratio1m{job="fuseline"} > 0.01
         for: 5m
