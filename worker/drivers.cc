@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <set>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 
 namespace fuseline {
 namespace {
@@ -179,6 +181,8 @@ void ConfigureDrivers(const fs::path& kernel_cache) {
   if (!IsSet("POCL_CACHE_DIR") && CanHoldLibraries(parent)) {
     setenv("POCL_CACHE_DIR", ScratchIn(parent).c_str(), /*replace=*/1);
   }
+  // Then a program's files go when it is released, and so the folder is as bounded as our caches.
+  setenv("POCL_KERNEL_CACHE", "0", /*replace=*/1);
   // PoCL has Clang built in, and uses this path only to find the linker beside it.
   if (const fs::path tools = prefix / "libexec/pocl"; fs::is_directory(tools, error)) {
     setenv("POCL_PATH_CLANG", (tools / "clang").c_str(), /*replace=*/0);
@@ -187,5 +191,16 @@ void ConfigureDrivers(const fs::path& kernel_cache) {
   setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", /*replace=*/0);
 }
 // NOLINTEND(concurrency-mt-unsafe)
+
+// PoCL's binary names the folder that it is unpacked into: this prefix, and six random characters.
+std::string WithOwnFiles(std::string binary) {
+  constexpr std::string_view kPrefix = "_UNCACHED_";
+  constexpr size_t kHeaderBytes = 128;
+  const size_t at = std::string_view(binary).substr(0, kHeaderBytes).find(kPrefix);
+  if (at == std::string_view::npos) return binary;
+  std::random_device random;
+  binary.replace(at, kPrefix.size() + 6, absl::StrFormat("%08x%08x", random(), random()));
+  return binary;
+}
 
 }  // namespace fuseline

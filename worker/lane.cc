@@ -29,10 +29,6 @@ PlanKey PlanKeyOf(const Batch& batch) {
   return key;
 }
 
-void FailBatch(Batch batch, const absl::Status& status) {
-  for (Job& job : batch) job.done(status);
-}
-
 void Lane::CopyInput(size_t input, Place to) const {
   for (const Job& job : batch_) {
     const absl::Cord& bytes = job.inputs[input];

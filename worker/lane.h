@@ -22,8 +22,6 @@ namespace fuseline {
 // The plan that runs a batch: that of one job for a stack, or that of all their rows together.
 PlanKey PlanKeyOf(const Batch& batch);
 
-void FailBatch(Batch batch, const absl::Status& status);
-
 // On a GPU each lane has its own queue and arena, so that one lane's transfers overlap another's
 // kernels. On a CPU a block of staging is the arena, and nothing is transferred.
 //

@@ -5,6 +5,7 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "worker/drivers.h"
 #include "worker/sha256.h"
 
 namespace fuseline {
@@ -17,8 +18,9 @@ std::string BuildOptions(const cl::Device& device) {
   return absl::StrCat("-cl-std=CL1.2 -w", exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
 }
 
-cl::Program LoadBinary(const Device& device, const std::string& binary,
+cl::Program LoadBinary(const Device& device, const std::string& compiled,
                        const std::string& options) {
+  const std::string binary = WithOwnFiles(compiled);
   cl::Program program(device.context, {device.handle},
                       cl::Program::Binaries{{binary.begin(), binary.end()}});
   program.build(options.c_str());
@@ -37,8 +39,8 @@ ProgramCache::ProgramCache(Device& device)
 Program ProgramCache::Request(const std::string& source, std::string_view own_options,
                               IfCold if_cold) {
   const std::string options = absl::StrCat(options_, " ", own_options);
-  const std::string digest =
-      Sha256(absl::StrCat(device_.info.name, device_.info.driver, options, source));
+  const std::string digest = Sha256(
+      absl::StrCat(device_.info.name, "\n", device_.info.driver, "\n", options, "\n", source));
   const absl::MutexLock lock(mutex_);
   if (const Program* known = programs_.Find(digest)) {
     ++device_.counters->program_hits;

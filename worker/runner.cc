@@ -18,6 +18,10 @@ constexpr absl::Duration kPauseForRoom = absl::Milliseconds(10);
 
 int Cores() { return static_cast<int>(std::thread::hardware_concurrency()); }
 
+void FailBatch(Batch batch, const absl::Status& status) {
+  for (Job& job : batch) job.done(status);
+}
+
 }  // namespace
 
 Runner::Runner(Device& device, Consumer& consumer, BatchSource& source)
@@ -98,7 +102,8 @@ void Runner::StartBatches() {
     while (!lanes_[i].busy() && !given_up_) {
       if (cramped_) {
         if (BusyLanes() > 0) return;
-        cramped_ = parked_first_ = false;
+        cramped_ = false;
+        parked_turn_ = true;
         FreeIdleMemory();
       }
       std::optional<Ready> next = NextReady();
@@ -134,7 +139,7 @@ bool Runner::IsIdle() {
   const absl::MutexLock lock(mutex_);
   if (next) {
     waiting_.PushFront(std::move(next->batch));
-    parked_first_ = false;  // So that it is next, as the source meant.
+    parked_turn_ = true;
   }
   return !waiting_.has_ready();
 }
@@ -161,9 +166,9 @@ void Runner::Answer(Batch batch, std::vector<Outcome> outcomes) {
 // Those that were parked take turns with new ones, which may be more urgent.
 std::optional<Ready> Runner::NextReady() {
   while (true) {
-    parked_first_ = !parked_first_;
-    std::optional<Ready> next = parked_first_ ? NextParked() : NextNew();
-    if (!next) next = parked_first_ ? NextNew() : NextParked();
+    const bool parked = std::exchange(parked_turn_, !parked_turn_);
+    std::optional<Ready> next = parked ? NextParked() : NextNew();
+    if (!next) next = parked ? NextNew() : NextParked();
     if (!next) return std::nullopt;
     if (next->plan == nullptr) next->plan = plans_.Find(PlanKeyOf(next->batch));
     if (next->plan != nullptr) return next;

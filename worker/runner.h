@@ -84,7 +84,7 @@ class Runner {
   absl::Duration share_;
   absl::Time last_reading_;
   absl::Duration last_gap_;
-  bool parked_first_ = false;
+  bool parked_turn_ = true;  // The next batch comes from the waiting room, if that has one.
 
   std::atomic<bool> cramped_ = false;  // The next batch must have the device's memory to itself.
   std::atomic<int> cold_plans_ = 0;

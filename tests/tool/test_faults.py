@@ -170,6 +170,26 @@ def test_work_moves_to_the_other_device(start, faults, monkeypatch, fault):
     add_one(serving, sample(2, 3))
 
 
+@pytest.mark.usefixtures("cpu_only")
+def test_a_programs_files_go_with_it_and_no_other_devices_do(start, faults, monkeypatch, tmp_path):
+    monkeypatch.setenv("POCL_DEVICES", "cpu cpu")
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "pocl"))
+    serving, server = start(status=1)
+
+    def libraries():
+        return len(list(tmp_path.glob("pocl/**/*.so")))
+
+    of_both = libraries()
+    faults.arm("context")
+    faults.arm("lose.once")
+    add_one(serving, sample(1, 3))
+    wait_until(lambda: not serving.client.is_server_live())
+    assert libraries() == of_both / 2 > 0
+    assert server.metric("device_healthy") == 1
+    for rows in (2, 64):
+        add_one(serving, sample(rows, 3))
+
+
 @pytest.mark.parametrize("fault", ["compile", "compiler_crash", "compiler_hang"])
 def test_a_compiler_that_fails_costs_at_most_the_requests_that_need_it(cold, faults, fault):
     with cold(*["--compile-timeout=10"] * (fault == "compiler_hang")) as (server, tool):
