@@ -6,6 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import fuseline as fl
+import grpc
 import numpy as np
 import pytest
 from fuseline._wire import message
@@ -226,6 +227,44 @@ def test_errors_are_typed(serving, client):
         client.infer("broken", X)
     with pytest.raises(ValueError, match="MEDIAN"):
         client.reduce(X, "median")
+
+
+def test_large_requests_that_share_a_buffer_keep_their_own_values(client, serving):
+    inputs = [sample(100_000 + i // 8) + i for i in range(24)]
+
+    async def gather():
+        async with fl.AsyncClient(serving.server.address) as later:
+            await later.relu(inputs[1])
+            return await asyncio.gather(*map(later.relu, inputs))
+
+    with ThreadPoolExecutor(4) as pool:
+        in_threads = list(pool.map(client.relu, inputs))
+    for answers in (list(map(client.relu, inputs)), in_threads, asyncio.run(gather())):
+        for x, y in zip(inputs, answers, strict=True):
+            assert_same(y, np.maximum(x, 0))
+    for _ in range(2):
+        assert client.add(np.ones((0, 200_000), np.float16), np.ones(200_000, np.float16)).size == 0
+        assert client.add(inputs[0], 1).shape == inputs[0].shape
+
+
+def test_a_pause_after_a_proxys_error_page_ends_at_the_deadline(monkeypatch):
+    def error_page(_, context):
+        context.send_initial_metadata(())  # After which gRPC itself repeats nothing.
+        context.abort(grpc.StatusCode.UNAVAILABLE, "Received http2 header with status: 503")
+
+    methods = {"ListDevices": grpc.unary_unary_rpc_method_handler(error_page)}
+    handler = grpc.method_handlers_generic_handler("fuseline.v1.Fuseline", methods)
+    proxy = grpc.server(ThreadPoolExecutor(1), [handler])
+    address = f"127.0.0.1:{proxy.add_insecure_port('127.0.0.1:0')}"
+    proxy.start()
+    pauses = []
+    monkeypatch.setattr("fuseline.client.time.sleep", pauses.append)
+    with fl.Client(address, timeout=30, attempts=12) as client, pytest.raises(fl.Unavailable):
+        client.devices()
+    proxy.stop(0).wait()
+    assert pauses[:3] == [0.05, 0.1, 0.2]
+    assert len(pauses) == 11
+    assert max(pauses) < 30
 
 
 def test_deadlines_and_cancellation_reach_the_server(bin_dir, tmp_path, faults):

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import grpc
 
+from fuseline._buffers import Joiner
 from fuseline._calls import request_fields
 from fuseline._errors import translate
 
@@ -101,6 +102,7 @@ class Connection:
         self._metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._timeout, self._attempts = timeout, attempts
         self._priority = b""
+        self._joiner = Joiner()
 
     def with_options(
         self: _Self, *, timeout: float | None = None, priority: Priority | None = None
@@ -113,15 +115,21 @@ class Connection:
             other._priority = request_fields(priority=priority.upper())
         return other
 
-    def _start(self, method: str, parts: Sequence[Any], began: float) -> Any:
-        request = b"".join([*parts, self._priority] if method == "Execute" else parts)
+    def _join(self, method: str, parts: Sequence[Any]) -> bytes:
+        request = self._joiner.join([*parts, self._priority] if method == "Execute" else parts)
         if len(request) > _MOST_BYTES:
             raise ValueError(f"the request has {len(request)} bytes, but the limit is 2 GiB")
-        left = None if self._timeout is None else self._timeout - (time.monotonic() - began)
-        return self._methods[method](request, timeout=left, metadata=self._metadata)
+        return request
 
-    def _pause_after(self, failure: Any, attempt: int) -> float:
+    def _left(self, began: float) -> float | None:
+        return None if self._timeout is None else max(0, began + self._timeout - time.monotonic())
+
+    def _start(self, method: str, request: bytes, began: float) -> Any:
+        return self._methods[method](request, timeout=self._left(began), metadata=self._metadata)
+
+    def _pause_after(self, failure: Any, attempt: int, began: float) -> float:
         """Raises, unless the failure is a proxy's error page, which gRPC itself never repeats."""
         if attempt < self._attempts and "http2 header with status: 5" in (failure.details() or ""):
-            return 0.05 * 2.0 ** (attempt - 1)
+            pause, left = 0.05 * 2.0 ** (attempt - 1), self._left(began)
+            return pause if left is None else min(pause, left)
         raise translate(failure) from None

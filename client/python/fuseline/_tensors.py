@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from fuseline._buffers import LARGE_BYTES, take_over
 from fuseline._wire import field_head, field_number, find_fields, message
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -68,7 +69,6 @@ _PLAIN |= {"U8": "u1", "BOOL": "?"}
 _CODED = {"QASYMM8": "u1", "QASYMM8_SIGNED": "i1", "QS8": "i1", "QS16": "<i2"}
 _STORAGE = {name: np.dtype(code) for name, code in (_PLAIN | _CODED).items()}
 _PLAIN_NAMES = {_STORAGE[name]: name for name in _PLAIN}
-_LARGE_BYTES = 256 << 10
 _DATA = field_number("Tensor", "data")
 
 
@@ -157,19 +157,9 @@ def _describe(head: bytes) -> tuple[str, ElementType, np.dtype[Any], tuple[int, 
     return tensor.name, *described_type(tensor), tuple(tensor.shape)
 
 
-class _Adopted:
-    """Lets NumPy write to a reply that nothing else refers to."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        interface = np.frombuffer(data, np.uint8).__array_interface__
-        self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
-
-
 def _adopt(data: bytes, first: int, last: int, storage: np.dtype[Any]) -> Array:
-    """Aligns the elements where they lie, over the end of their header. A copy would cost several
-    times more, in page faults."""
-    whole = np.asarray(_Adopted(data))
+    """Aligns the elements where they lie, over the end of their header."""
+    whole = take_over(data)
     shift = (whole.ctypes.data + first) % storage.itemsize
     elements = whole[first - shift : last - shift]
     if shift:
@@ -181,7 +171,7 @@ def decode(data: bytes, at: int, end: int) -> tuple[str, Array]:
     """The name and the array in data[at:end]. One that is most of a large reply takes it over."""
     start, first, last = next(find_fields(data, _DATA, at, end), (end, end, end))
     name, kind, storage, shape = _describe(data[at:start] + data[last:end])
-    if last - first > max(_LARGE_BYTES, len(data) // 2):
+    if last - first > max(LARGE_BYTES, len(data) // 2):
         array = _adopt(data, first, last, storage).reshape(shape)
     else:
         array = np.ndarray(shape, storage, data, first).copy()

@@ -36,6 +36,7 @@ class AsyncClient(Connection, Operators[TensorLike, Later[Array]]):
 
     async def close(self) -> None:
         await self._channel.close()
+        self._joiner.clear()
 
     async def infer(
         self, model: str, /, *ordered: TensorLike, **named: TensorLike
@@ -65,11 +66,15 @@ class AsyncClient(Connection, Operators[TensorLike, Later[Array]]):
         return self._drive(_calls.operate(name, attributes, operands))
 
     async def _send(self, method: str, parts: Sequence[Any], began: float) -> Any:
+        request = self._join(method, parts)
         for attempt in itertools.count(1):
             try:
-                return await self._start(method, parts, began)
+                reply = await self._start(method, request, began)
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._pause_after(failure, attempt))
+                await asyncio.sleep(self._pause_after(failure, attempt, began))
+            else:
+                self._joiner.recycle(request)
+                return reply
 
     async def _drive(self, call: _calls.Call[T]) -> T:
         began = time.monotonic()

@@ -35,6 +35,7 @@ class Client(Connection, Operators[TensorLike, Array]):
 
     def close(self) -> None:
         self._channel.close()
+        self._joiner.clear()
 
     def infer(self, model: str, /, *ordered: TensorLike, **named: TensorLike) -> dict[str, Array]:
         """Runs one of the server's models, on inputs that are all in order or all named."""
@@ -60,11 +61,15 @@ class Client(Connection, Operators[TensorLike, Array]):
         return self._drive(_calls.operate(name, attributes, operands))
 
     def _send(self, method: str, parts: Sequence[Any], began: float) -> Any:
+        request = self._join(method, parts)
         for attempt in itertools.count(1):
             try:
-                return self._start(method, parts, began)
+                reply = self._start(method, request, began)
             except grpc.RpcError as failure:
-                time.sleep(self._pause_after(failure, attempt))
+                time.sleep(self._pause_after(failure, attempt, began))
+            else:
+                self._joiner.recycle(request)
+                return reply
 
     def _drive(self, call: _calls.Call[T]) -> T:
         began = time.monotonic()
