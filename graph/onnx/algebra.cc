@@ -88,6 +88,10 @@ Var Regrouped(Var x, int begin, int end, const Shape& sizes) {
 
 Var AlongAxis(Var vector, int axis, int rank) {
   if (vector.count() == 1 && vector.rank() == 0) return vector;
+  if (vector.count() != 1 && axis >= rank) {
+    Refuse(Reason::kShapeMismatch, "has ", vector.count(), " parameters for axis ", axis,
+           ", but an input of rank ", rank);
+  }
   Shape shape(vector.count() == 1 ? 0 : rank - axis, 1);
   if (!shape.empty()) shape[0] = vector.count();
   return Reshaped(vector, std::move(shape));

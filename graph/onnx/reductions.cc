@@ -120,8 +120,8 @@ Results BatchNormalization(OnnxNode& n) {
   Var mean = parameter(3);
   Var variance = parameter(4);
   if (training) {
-    Shape axes = AxesBetween(1, x.rank());
-    axes.at(0) = 0;
+    Shape axes = AxesBetween(0, x.rank());
+    if (x.rank() > 1) axes.erase(axes.begin() + 1);  // A vector is all one channel.
     const Moments moments = MomentsOf(x, axes);
     mean = Reshaped(moments.mean, mean.shape());
     variance = Reshaped(moments.variance, variance.shape());
