@@ -195,7 +195,7 @@ def scaling(rig: Rig, _: Path | None) -> Iterator[Row]:
                 once = ("--concurrency=1", "--duration=0", "--warm-up=0")
                 command = [rig.bin_dir / "fuseline", "--server", ours.address, "bench", *once]
                 for target in (["m0"], ["relu", f"f32:{elements}"]):
-                    subprocess.run([*command, *target], capture_output=True, check=False)
+                    subprocess.run([*command, *target], capture_output=True, check=True)
                 return cpu_seconds(ours.process.pid), resident_bytes(ours.process.pid, "VmHWM")
 
     least = {"models": 1, "nodes": 10, "elements": 16}

@@ -145,6 +145,18 @@ TEST(Growth, OfAWideGraphIsLinear) {
   });
 }
 
+TEST(Growth, OfAModelWithManyDistinctSizesIsLinear) {
+  ExpectLinear(10'000, [](int values) {
+    GraphSpec spec = WithInput();
+    for (int i = 1; i < values; ++i) spec.inputs.emplace_back(StrCat("x", i), Declared(kF32, {i}));
+    spec.nodes = {"y = relu(v0)"};
+    const auto graph = DecodeGraph(GraphRequest(std::move(spec)).graph(), "id").value();
+    const double start = Seconds();
+    EXPECT_TRUE(MakeGraphModel(graph).ok());
+    return Cost{.validation_seconds = Seconds() - start};
+  });
+}
+
 // The two forms whose elements decoding must look at.
 TEST(Growth, OfATensorIsLinear) {
   for (const DType dtype : {DType::kBool, DType::kF16}) {
