@@ -4,8 +4,7 @@ The schema is a descriptor set in a pool of its own. Unlike generated code, that
 of protobuf, and cannot clash with another package's messages.
 """
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -13,17 +12,31 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _POOL = descriptor_pool.DescriptorPool()
 _SCHEMA = resources.files("fuseline").joinpath("api.binpb").read_bytes()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(_SCHEMA).file:
+_FILES = descriptor_pb2.FileDescriptorSet.FromString(_SCHEMA).file
+for _file in _FILES:
     _POOL.Add(_file)
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
-@functools.cache
+def _classes(descriptors: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for descriptor in descriptors:
+        yield descriptor.full_name, message_factory.GetMessageClass(descriptor)
+        yield from _classes(descriptor.nested_types)
+
+
+# All are kept, since protobuf 4.22 crashes on a message whose class has been collected.
+_CLASSES = dict(
+    entry
+    for file in _FILES
+    for entry in _classes(_POOL.FindFileByName(file.name).message_types_by_name.values())
+)
+
+
 def message(name: str) -> Any:
     """The class of a message in fuseline.v1."""
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"fuseline.v1.{name}"))
+    return _CLASSES[f"fuseline.v1.{name}"]
 
 
 def field_number(message_name: str, field: str) -> int:
