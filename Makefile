@@ -5,7 +5,7 @@
 #   make test          build everything and run the tests
 #   make package       build/fuseline-VERSION-PLATFORM.tar.gz, which runs wherever it is unpacked
 #   make test-package  unpack that, and serve from it
-#   make test-asan     the same under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make test-asan     the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make test-tsan     the server's tests under ThreadSanitizer
 #   make test-deploy   check deploy/ with Helm, a Kubernetes control plane and Prometheus
 #   make oclgrind      run the kernels in a simulator that finds stray accesses and races
@@ -26,7 +26,8 @@ export PATH := $(CURDIR)/.env/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_COMPILERCHECK := %compiler% --version
 
-.PHONY: build all demo test oclgrind soak fuzz lint format gpu-archive env
+.PHONY: build all demo test package test-package test-asan test-tsan test-deploy oclgrind soak \
+  fuzz lint format gpu-archive env
 .NOTPARALLEL:
 
 build: $(BUILD)/build.ninja
@@ -43,14 +44,12 @@ test: all
 	tools/test-shards $(BIN)/fuseline-tests
 	pytest --bin-dir=$(BIN) tests/tool
 
-.PHONY: package test-package
 package: build
 	tools/package $(BUILD)
 
 test-package: package
 	pytest --bin-dir=$(BIN) tests/tool/package_checks.py
 
-.PHONY: test-asan test-tsan
 test-asan: $(BUILD)/asan/build.ninja
 	cmake --build $(<D)
 	tools/sanitized-tests $(<D)
@@ -63,7 +62,6 @@ test-tsan: $(BUILD)/tsan/build.ninja
 
 # These tests get a network of their own, with nothing but loopback.
 DEPLOY_TOOLS := $(CURDIR)/.tools/deploy
-.PHONY: test-deploy
 test-deploy: all .tools/deploy/environment.yml
 	PATH="$(abspath $(BIN)):$(DEPLOY_TOOLS)/bin:$$PATH" \
 	  bwrap --dev-bind / / --unshare-user --unshare-net --die-with-parent pytest tests/deploy

@@ -11,7 +11,7 @@ import tritonclient.grpc as triton
 from harness import DIGITS, ROOT, wait_until
 from programs import CPU, DEPLOY, GUARDS, MODELS, OPEN, chart_pod, compose, get, kserve_pod, read
 from sandbox import Pod, composed
-from serving import plus, refused, tensors, write
+from serving import adds_one, plus, refused, tensors, write
 
 IMAGES, LABELS = np.load(DIGITS / "images.npy"), np.load(DIGITS / "labels.npy")
 X = np.zeros((1, 3), np.float32)
@@ -22,11 +22,6 @@ def models(tmp_path):
     """A folder with the model `plus`, which takes less compiling than the demo's."""
     write(tmp_path, {"claim/served/plus.json": plus(1)})
     return tmp_path / "claim" / "served"
-
-
-def adds_one(tool, *flags):
-    tool.prints(*flags, "infer", "plus", X, "-o", "y.npy")
-    assert (np.load(tool.folder / "y.npy") == 1).all()
 
 
 def test_the_chart_serves_under_all_guards_and_follows_renewed_secrets(tmp_path, models, pki, tool):

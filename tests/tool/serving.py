@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import tritonclient.grpc as triton
-from harness import Server
+from harness import Server, assert_same, sample
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 
@@ -22,6 +22,13 @@ def plus(number, width=3):
         "nodes": [{"name": "y", "inputs": ["x", "c"], "add": {}}],
         "outputs": ["y"],
     }
+
+
+def adds_one(tool, *flags):
+    """The tool gets the right answer from the model `plus`."""
+    x = sample(1, 3)
+    tool.prints(*flags, "infer", "plus", x, "-o", "y.npy")
+    assert_same(np.load(tool.folder / "y.npy"), x + 1)
 
 
 def onnx_model(text, opset=17, **weights):

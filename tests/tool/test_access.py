@@ -5,11 +5,10 @@ import re
 import shutil
 
 import grpc
-import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from harness import ROOT, Server, Tool, assert_same, refuses_to_start, sample, wait_until
-from serving import plus, refused, serve, write
+from harness import ROOT, Server, Tool, refuses_to_start, sample, wait_until
+from serving import adds_one, plus, refused, serve, write
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 USER, ADMIN = "user-0123456789abcdef", "admin-0123456789abcdef"
@@ -23,11 +22,6 @@ def bearer(token):
 
 def identity(folder, name):
     return ["--tls-cert", folder / f"{name}.pem", "--tls-key", folder / f"{name}.key"]
-
-
-def adds_one(tool, *flags):
-    tool.prints(*flags, "infer", "plus", X, "-o", "y.npy")
-    assert_same(np.load(tool.folder / "y.npy"), X + 1)
 
 
 def test_tls_serves_only_clients_that_trust_it(bin_dir, tmp_path, pki):

@@ -42,9 +42,6 @@ def one_run(*arguments, **options):
 @pytest.fixture(scope="module")
 def serving(bin_dir, tmp_path_factory):
     with serve(bin_dir, tmp_path_factory.mktemp("load"), {"plus.json": plus(1)}) as running:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while running.index()["plus"].state == "LOADING" and time.monotonic() < deadline:
-            time.sleep(0.01)
         yield running
 
 

@@ -1,6 +1,5 @@
 """What ONNX's node tests leave out: old versions, other forms, fusion, batching and refusals."""
 
-import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,9 +8,9 @@ import onnx
 import pytest
 from harness import Tool, assert_same, sample
 from onnx.reference import ReferenceEvaluator
-from serving import onnx_model, refused, serve, tensors, write
+from onnx_models import ints, load, model_of, run
+from serving import onnx_model, refused, serve, tensors
 
-NAMES = (f"m{i}" for i in itertools.count())
 RANDOM = np.random.default_rng(0)
 
 
@@ -19,33 +18,10 @@ def normal(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
 
 
-def ints(*values):
-    return np.array(values, np.int64)
-
-
 @pytest.fixture(scope="module")
 def serving(bin_dir, tmp_path_factory):
     with serve(bin_dir, tmp_path_factory.mktemp("import"), {}) as running:
         yield running
-
-
-def load(serving, model):
-    name = next(NAMES)
-    write(serving.folder, {f"{name}.onnx": model})
-    serving.client.load_model(name)
-    return name
-
-
-def model_of(body, x, rank, opset=17, **weights):
-    """`body` makes y, of x's type and of this rank, from x, whose sizes are all free."""
-    dtype = {"float32": "float"}.get(x.dtype.name, x.dtype.name)
-    ports = (f"{dtype}[{','.join('?' * n)}]" if n else dtype for n in (x.ndim, rank))
-    return onnx_model("g ({} x) => ({} y) {{ {} }}".format(*ports, body), opset, **weights)
-
-
-def run(serving, body, x, rank, opset=17, **weights):
-    name = load(serving, model_of(body, x, rank, opset, **weights))
-    return name, serving.client.infer(name, tensors(x=x)).as_numpy("y")
 
 
 def assert_as_reference(serving, body, x, opset=17, **weights):

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import tritonclient.grpc as triton
-from harness import ROOT, Server
+from harness import ROOT
 from onnx import TensorProto, numpy_helper
-from tritonclient.utils import np_to_triton_dtype
+from serving import serve, tensors
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 TYPE_NAMES = ("FLOAT", "FLOAT16", "BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64")
@@ -50,17 +49,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    return tmp_path_factory.mktemp("models")
-
-
-@pytest.fixture(scope="module")
-def client(bin_dir, models):
-    with (
-        Server(bin_dir, "--models", models) as server,
-        triton.InferenceServerClient(server.address) as connected,
-    ):
-        yield connected
+def serving(bin_dir, tmp_path_factory):
+    with serve(bin_dir, tmp_path_factory.mktemp("nodes"), {}) as running:
+        yield running
 
 
 def read_arrays(folder, pattern):
@@ -74,19 +65,14 @@ def test_the_manual_lists_116_operators_and_each_has_a_node_test():
     assert set().union(*node_tests().values(), {"Einsum"}) == documented_operators()
 
 
-def test_a_node_test_passes(client, models, name):
-    folder = NODE_TESTS / name
+def test_a_node_test_passes(serving, name):
+    folder, client = NODE_TESTS / name, serving.client
     graph = onnx.load(folder / "model.onnx").graph
-    shutil.copy(folder / "model.onnx", models / f"{name}.onnx")
+    shutil.copy(folder / "model.onnx", serving.folder / f"{name}.onnx")
     client.load_model(name)
     for data in folder.glob("test_data_set_*"):
-        inputs = []
-        for port, array in zip(graph.input, read_arrays(data, "input_*"), strict=True):
-            inputs.append(
-                triton.InferInput(port.name, array.shape, np_to_triton_dtype(array.dtype))
-            )
-            inputs[-1].set_data_from_numpy(array)
-        result = client.infer(name, inputs)
+        inputs = zip((port.name for port in graph.input), read_arrays(data, "input_*"), strict=True)
+        result = client.infer(name, tensors(**dict(inputs)))
         for port, expected in zip(graph.output, read_arrays(data, "output_*"), strict=True):
             actual = result.as_numpy(port.name)
             if expected.dtype.kind == "f":  # The tolerances of ONNX's own runner.

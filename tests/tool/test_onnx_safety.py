@@ -9,8 +9,8 @@ import onnx
 import pytest
 from harness import assert_same, sample, wait_until
 from onnx.reference import ReferenceEvaluator
+from onnx_models import ints, load, model_of, run
 from serving import onnx_model, refused, serve, tensors
-from test_onnx_import import ints, load, model_of, run
 
 X = sample(2, 3)
 
@@ -115,6 +115,15 @@ def test_a_small_model_that_asks_for_too_much_is_refused(serving, body, message)
     model = onnx_model(f"g (float[2,3] x) => (float[?,?] y) {{ {body} }}", 18, **SIZES)
     with refused("INVALID_ARGUMENT", message):
         serving.client.infer(load(serving, model), tensors(x=X))
+
+
+def test_batch_normalization_takes_a_vector_as_one_channel(serving):
+    x, one, two = sample(5), np.ones(1, np.float32), np.ones(2, np.float32)
+    body = "y, m, v = BatchNormalization<training_mode=1>(x, p, p, p, p)"
+    _, y = run(serving, body, x, 1, p=one)
+    np.testing.assert_allclose(y, (x - x.mean()) / np.sqrt(x.var() + 1e-5) + 1, atol=1e-5)
+    with refused("INVALID_ARGUMENT", "2 parameters for axis 1"):
+        run(serving, "y = BatchNormalization(x, p, p, p, p)", x, 1, p=two)
 
 
 def test_a_node_is_checked_at_the_opset_that_it_runs_at(serving):

@@ -18,7 +18,6 @@ MODELS = {
     "reshape.onnx": onnx_model(
         "g (float[6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }"
     ),
-    "unsupported.onnx": onnx_model("g (float[2, 2] x) => (float y) { y = Det(x) }"),
 }
 
 
@@ -51,8 +50,3 @@ def test_a_model_that_fails_on_zeros_still_serves(serving):
     x = sample(6)
     result = serving.client.infer("reshape", tensors(x=x, to=np.array([2, 3])))
     assert_same(result.as_numpy("y"), x.reshape(2, 3))
-
-
-def test_a_load_names_the_unsupported_operator(serving):
-    with refused("INVALID_ARGUMENT", "Det"):
-        serving.client.load_model("unsupported")

@@ -1,5 +1,6 @@
 """What waits behind a long job, and how two devices share work. These need the CPU device."""
 
+import contextlib
 import json
 
 import grpc
@@ -9,7 +10,6 @@ from harness import DIGITS, Tool, assert_same, sample, wait_until
 from serving import plus, serve
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-RECEIVE_LIMIT = "grpc.max_receive_message_length"
 # About a second of one core, for a few bytes each way.
 SLOW = {
     "inputs": [{"name": "x", "dtype": "F32", "shape": [-1, -1]}],
@@ -34,18 +34,22 @@ def request(model, x, **parameters):
     )
 
 
+@contextlib.contextmanager
+def model_infer(serving):
+    options = [("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(serving.server.address, options) as channel:
+        yield service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
+
+
 @pytest.fixture
 def blocked(bin_dir, tmp_path, monkeypatch):
     """A server, its ModelInfer, and the call that its one core is busy with."""
     monkeypatch.setenv("POCL_CPU_MAX_CU_COUNT", "1")
     with (
         serve(bin_dir, tmp_path, {"slow.json": SLOW, "plus.json": plus(1)}) as serving,
-        grpc.insecure_channel(serving.server.address) as channel,
+        model_infer(serving) as infer,
     ):
-        server, infer = (
-            serving.server,
-            service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer,
-        )
+        server = serving.server
         plans = server.metric("plans_total")
         running = infer.future(request("slow", np.zeros((4096, 1), np.float32)))
         wait_until(lambda: server.metric("plans_total") > plans and server.metric("staging_bytes"))
@@ -73,9 +77,8 @@ def test_a_burst_past_the_queues_limits_is_refused_at_once(bin_dir, tmp_path, fa
     limits = ["--max-queued-requests=4", "--max-queued-bytes=1MB"]
     with (
         serve(bin_dir, tmp_path, {"plus.json": plus(1)}, *limits) as serving,
-        grpc.insecure_channel(serving.server.address) as channel,
+        model_infer(serving) as infer,
     ):
-        infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
         faults.arm("hang")
         accepted = []
         for depth, excess in ((1, sample(50_000, 3)), (4, sample(1, 3))):
@@ -95,10 +98,9 @@ def test_two_shapes_in_turn_both_batch_and_a_request_past_any_batch_runs(bin_dir
     graph["inputs"][0]["shape"] = [-1, -1]
     with (
         serve(bin_dir, tmp_path, {"plus.json": graph}, "--max-batch-time=100") as serving,
-        grpc.insecure_channel(serving.server.address, [(RECEIVE_LIMIT, -1)]) as channel,
+        model_infer(serving) as infer,
     ):
         server = serving.server
-        infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
         shapes = [sample(1, 4), sample(1, 8)]
         for x in [*shapes, sample(9 << 20, 2)]:  # The last is 144 MiB, in and out.
             assert infer(request("plus", x)).raw_output_contents == [(x + 1).tobytes()]
@@ -113,8 +115,7 @@ def test_two_shapes_in_turn_both_batch_and_a_request_past_any_batch_runs(bin_dir
 
 def test_a_server_stops_cleanly_while_a_job_runs_for_a_caller_who_has_gone(bin_dir, tmp_path):
     with serve(bin_dir, tmp_path, {"slow.json": SLOW}) as serving:
-        with grpc.insecure_channel(serving.server.address) as channel:
-            infer = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer
+        with model_infer(serving) as infer:
             running = infer.future(request("slow", np.zeros((4096, 1), np.float32)))
             wait_until(lambda: serving.server.metric("staging_bytes"))
             running.cancel()
