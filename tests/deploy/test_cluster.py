@@ -3,13 +3,15 @@
 import http.server
 import json
 import os
+import shutil
 import ssl
 import threading
 import time
 import uuid
 
 import pytest
-from harness import wait_until
+from harness import ROOT, wait_until
+from manual import blocks
 from programs import (
     CHART,
     CPU,
@@ -54,9 +56,9 @@ def succeeds(*arguments):
     return True
 
 
-def define(kind):
-    """One of the Prometheus Operator's kinds, without its schema."""
-    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+def define(kind, group="monitoring.coreos.com", version="v1"):
+    """One of the Prometheus Operator's kinds, or of KServe's, without its schema."""
+    plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -66,7 +68,7 @@ def define(kind):
             "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         },
     }
     kubectl("create", send=definition)
@@ -227,6 +229,26 @@ def test_every_option_installs_and_its_pods_are_admitted(namespace):
     (autoscaler,) = namespace.all("horizontalpodautoscalers")
     (deployment,) = namespace.all("deployments")
     assert autoscaler["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+
+
+@pytest.mark.usefixtures("_cluster")
+def test_the_manuals_commands_install_the_chart_and_the_kserve_runtime(tmp_path, pki):
+    define("ServingRuntime", "serving.kserve.io", "v1alpha1")
+    define("InferenceService", "serving.kserve.io", "v1beta1")
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    for suffix in ("pem", "key"):
+        shutil.copy(pki / f"old.{suffix}", tmp_path / f"server.{suffix}")
+    lines = "".join(blocks("docs/deployment.md", "sh")).splitlines()
+    commands = [line for line in lines if line.startswith(("kubectl ", "helm ", " "))]
+    run("bash", "-ec", "\n".join(commands), cwd=tmp_path)
+    deployment = json.loads(kubectl("get", "deployment/fuseline", "--output=json"))
+    volumes = deployment["spec"]["template"]["spec"]["volumes"]
+    secrets = [volume["secret"] for volume in volumes if "secret" in volume]
+    assert len(secrets) == 2
+    for secret in secrets:
+        made = json.loads(kubectl("get", "secret", secret["secretName"], "--output=json"))
+        assert set(made["data"]) == {item["key"] for item in secret["items"]}
+    kubectl("get", "servingruntime/fuseline", "inferenceservice/models")
 
 
 def test_services_send_to_ready_replicas_and_the_budget_lets_one_go_at_a_time(namespace):

@@ -81,6 +81,7 @@ def main():
         free = dict(zip(inputs, axes, strict=True)) | {"y": axes[0]}
         options = {"dynamo": False, "dynamic_axes": free, "opset_version": 14}
     stem = args.name.split("/")[-1].split(".")[0] + ("-f16" if args.half else "")
+    args.folder.mkdir(parents=True, exist_ok=True)
     file = args.folder / f"{stem}-{args.exporter}.onnx"
     with torch.no_grad():
         torch.onnx.export(

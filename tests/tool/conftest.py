@@ -20,6 +20,12 @@ def server(bin_dir):
         yield running
 
 
+@pytest.fixture(scope="module")
+def demo(bin_dir):
+    with Server(bin_dir, "--models", ROOT / "demo") as running:
+        yield running
+
+
 @pytest.fixture
 def tool(bin_dir, server, tmp_path):
     return Tool(bin_dir, server.address, tmp_path)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import DIGITS, ROOT, Server, Tool, assert_same, sample
+from manual import blocks
 
 ENVIRONMENT = (ROOT / ".env").resolve()
 
@@ -35,6 +36,12 @@ def bare_server(bin_dir, folder, *flags, **variables):
 
 def mapped_files(server):
     return set(re.findall(r" (/.*)", Path(f"/proc/{server.process.pid}/maps").read_text()))
+
+
+def test_it_unpacks_where_the_manual_says(package):
+    _, unpack, start = blocks("docs/packaging.md", "sh")[0].splitlines()
+    assert Path("build", f"{package.name}.tar.gz").match(unpack.split()[-1])
+    assert start == f"{package.name}/bin/fuseline-server --models {DIGITS.parent.name}"
 
 
 def test_it_serves_a_model_on_its_own_cpu_device(package, tmp_path):

@@ -3,48 +3,24 @@ by URL."""
 
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
-from harness import ROOT, Server
+from harness import ROOT
+from manual import new_python, program, run
 
 pytestmark = pytest.mark.installs
 ENVIRONMENT = ROOT / ".env"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def python_of(folder):
-    run(sys.executable, "-m", "venv", folder)
-    return folder / "bin" / "python"
-
-
-def manual_examples(address):
-    """The Python of the README and the SDK's page, as one program."""
-    pages = "".join((ROOT / page).read_text() for page in ("README.md", "docs/python.md"))
-    blocks = re.findall(r"```python\n(.*?)```", pages, re.S)
-    return "\n".join(blocks).replace("127.0.0.1:8001", address)
-
-
-@pytest.fixture(scope="module")
-def demo(bin_dir):
-    with Server(bin_dir, "--models", ROOT / "demo") as server:
-        yield server
+PAGES = "README.md", "docs/python.md"
 
 
 def test_the_python_sdk_from_git_with_the_newest_dependencies(tmp_path, demo):
-    python = python_of(tmp_path / "venv")
+    python = new_python(tmp_path / "venv")
     run(python, "-m", "pip", "install", f"git+file://{ROOT}#subdirectory=client/python")
-    run(python, "-c", manual_examples(demo.address), cwd=tmp_path)
+    run(python, "-c", program(demo.address, *PAGES), cwd=tmp_path)
 
 
 def test_the_python_sdk_from_a_wheel_with_the_oldest_dependencies(tmp_path, demo):
-    python = python_of(tmp_path / "venv")
+    python = new_python(tmp_path / "venv")
     project = shutil.copytree(ROOT / "client" / "python", tmp_path / "project")  # pip litters it.
     run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, project)
     bounds = re.findall(
@@ -52,7 +28,9 @@ def test_the_python_sdk_from_a_wheel_with_the_oldest_dependencies(tmp_path, demo
     )
     oldest = [f"{name}=={version}.*" for name, version in bounds]
     run(python, "-m", "pip", "install", *oldest, *tmp_path.glob("*.whl"))
-    run(python, "-c", manual_examples(demo.address), cwd=tmp_path)
+    # An old protobuf may crash on what has been collected, so that is made to happen early.
+    eager = "import fuseline, gc; gc.set_threshold(1, 1, 1); gc.freeze()\n"
+    run(python, "-X", "dev", "-c", eager + program(demo.address, *PAGES), cwd=tmp_path)
 
 
 @pytest.mark.parametrize("way", ["find_package", "FetchContent"])
