@@ -29,6 +29,13 @@ std::string ServiceConfig(int attempts) {
                          kBalancing, attempts);
 }
 
+// gRPC never repeats a call that has had headers: a proxy's error page, or an answer cut off.
+bool IsOursToRepeat(const grpc::ClientContext& context, const grpc::Status& status) {
+  if (status.ok() || status.error_code() == grpc::DEADLINE_EXCEEDED) return false;
+  return context.GetServerInitialMetadata().contains(kAnswerHeader) ||
+         absl::StrContains(status.error_message(), "http2 header with status: 5");
+}
+
 }  // namespace
 
 Channel::Channel(std::string target, const ClientOptions& options)
@@ -74,16 +81,15 @@ void Channel::StartUnary(std::string path, const grpc::ByteBuffer& request, absl
   Attempt(new Unary{std::move(path), request, deadline, std::move(done)});
 }
 
-// gRPC never repeats a call that has had headers, as a proxy's error page has.
 void Channel::Attempt(Unary* call) const {
   call->context = NewContext();
   call->context->set_deadline(absl::ToChronoTime(call->deadline));
   grpc::GenericStubCallback(channel_).UnaryCall(
       call->context.get(), call->path, {}, &call->request, &call->reply,
       [this, call](const grpc::Status& status) {
+        const bool again = ++call->attempt < attempts_ && IsOursToRepeat(*call->context, status);
         call->context.reset();  // It shares the channel, whose owner `done` may release.
-        if (++call->attempt >= attempts_ ||
-            !absl::StrContains(status.error_message(), "http2 header with status: 5")) {
+        if (!again) {
           std::unique_ptr<Unary>(call)->done(status, call->reply);
           return;
         }

@@ -10,6 +10,10 @@ namespace fuseline {
 // On an ExecuteStream. The server decodes a message on one thread.
 inline constexpr int kMaxCallsInMessage = 256;
 
+// The header of each unary answer that is OK. A call that has it and still fails was cut off on its
+// way, and gRPC will not repeat it.
+inline constexpr const char* kAnswerHeader = "fuseline-ok";
+
 // For a program that does little but make or serve calls. It sets environment variables that are
 // not set already, so call it first in main.
 void TuneProcess();

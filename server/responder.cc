@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "proto/status_codec.h"
+#include "proto/transport.h"
 
 namespace fuseline {
 
@@ -55,6 +56,7 @@ void Responder::ServeBytes(Route<UnaryCall> route, int listeners, Handler handle
         log_.Write(id, method.name(), call->context, arrived, reply.status());
       }
       const int64_t bytes = reply.ok() ? std::ssize(*reply) : 0;
+      if (reply.ok()) call->context.AddInitialMetadata(kAnswerHeader, "1");
       engine_.Hold(bytes);
       Sequel* sent = Then([this, call, bytes](bool) { engine_.Hold(-bytes); });
       reply.ok() ? call->responder.Finish(ToByteBuffer(*reply), grpc::Status::OK, sent)

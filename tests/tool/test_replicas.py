@@ -1,15 +1,19 @@
 """Three replicas under load from both SDKs, through a rolling restart and a kill -9."""
 
+import asyncio
 import contextlib
 import json
 import re
+import select
 import signal
 import socket
+import socketserver
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import fuseline as fl
+import numpy as np
 import pytest
 from harness import PATIENCE_SECONDS, Server, Tool, assert_same, sample, wait_until
 from manual import blocks
@@ -59,12 +63,12 @@ def address(request, bin_dir, tmp_path, ports, replicas):
 
 
 def call_until(over, address):
-    x = sample(2, 3)
+    x, large = sample(2, 3), sample(1 << 18, 3)
     with fl.Client(address, timeout=PATIENCE_SECONDS) as client:
         plus_two = client.register(fl.Input("x", "f4", [None, 3]) + [2, 2, 2])  # noqa: RUF005
         while not over.is_set():
             assert_same(plus_two(x), x + 2)
-            assert_same(client.infer("plus", x)["y"], x + 1)
+            assert_same(client.infer("plus", large)["y"], large + 1)
 
 
 def await_work(replica):
@@ -104,3 +108,53 @@ def test_no_request_is_lost(bin_dir, tmp_path, replicas, address):
         (run,) = json.loads(report)["runs"]
         assert run["answered"] > 0
         assert run["failed"] == 0, run["errors"]
+
+
+class Relay(socketserver.BaseRequestHandler):
+    """Passes a connection on to `far`. Given the `cue`, it cuts it off midway through an answer."""
+
+    def handle(self):
+        near, cue, answered = self.request, self.server.cue, 0
+        with socket.create_connection(self.server.far) as far, contextlib.suppress(OSError):
+            while answered < 1 << 20 or not cue.acquire(blocking=False):
+                for source in select.select([near, far], [], [])[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    (near if source is far else far).sendall(data)
+                    answered += len(data) * (source is far)
+
+
+@pytest.fixture
+def relay(server):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.far, relay.cue = server.address.split(":"), threading.Semaphore(0)
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever).start()
+        yield relay
+        relay.shutdown()
+
+
+@pytest.mark.parametrize("caller", ["Client", "AsyncClient", "the tool", "one attempt"])
+def test_an_answer_that_is_cut_off_is_asked_for_again(bin_dir, tmp_path, relay, caller):
+    x, address = sample(2 << 20), "{}:{}".format(*relay.server_address)
+
+    def blocking(**options):
+        with fl.Client(address, timeout=PATIENCE_SECONDS, **options) as client:
+            return client.relu(x)
+
+    async def later():
+        async with fl.AsyncClient(address, timeout=PATIENCE_SECONDS) as client:
+            return await client.relu(x)
+
+    relay.cue.release()
+    match caller:
+        case "Client":
+            assert_same(blocking(), np.maximum(x, 0))
+        case "AsyncClient":
+            assert_same(asyncio.run(later()), np.maximum(x, 0))
+        case "the tool":
+            assert_same(Tool(bin_dir, address, tmp_path).run("relu", x), np.maximum(x, 0))
+        case "one attempt":
+            with pytest.raises(fl.Unavailable):
+                blocking(attempts=1)
+    assert not relay.cue.acquire(blocking=False)

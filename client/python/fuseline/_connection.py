@@ -65,6 +65,14 @@ def _channel_options(attempts: int) -> list[tuple[str, Any]]:
     ]
 
 
+def _is_ours_to_repeat(failure: Any) -> bool:
+    """gRPC never repeats a call that had headers: a proxy's error page, or an answer cut off."""
+    if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return False
+    cut_off = any(key == "fuseline-ok" for key, _ in failure.initial_metadata() or ())
+    return cut_off or "http2 header with status: 5" in (failure.details() or "")
+
+
 class Connection:
     _grpc: Any = grpc
 
@@ -128,8 +136,8 @@ class Connection:
         return self._methods[method](request, timeout=self._left(began), metadata=self._metadata)
 
     def _pause_after(self, failure: Any, attempt: int, began: float) -> float:
-        """Raises, unless the failure is a proxy's error page, which gRPC itself never repeats."""
-        if attempt < self._attempts and "http2 header with status: 5" in (failure.details() or ""):
+        """Raises, unless the call is to be repeated."""
+        if attempt < self._attempts and _is_ours_to_repeat(failure):
             pause, left = 0.05 * 2.0 ** (attempt - 1), self._left(began)
             return pause if left is None else min(pause, left)
         raise translate(failure) from None
