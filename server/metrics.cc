@@ -123,12 +123,12 @@ void Metrics::CollectDevices(prometheus::Registry& now) const {
 }
 
 void Metrics::CollectModels(prometheus::Registry& now) const {
-  Gauge& ready = AddFamily<Gauge>(now, "models_ready", "Models in service.").Add({});
-  Gauge& failed = AddFamily<Gauge>(now, "models_failed", "Models whose last load failed.").Add({});
-  for (const ModelState& state : models_.Index()) {
-    if (state.served != nullptr) ready.Increment();
-    if (state.failed) failed.Increment();
-  }
+  AddFamily<Gauge>(now, "models_ready", "Models in service.")
+      .Add({})
+      .Set(models_.Count([](const ModelState& state) { return state.served != nullptr; }));
+  AddFamily<Gauge>(now, "models_failed", "Models whose last load failed.")
+      .Add({})
+      .Set(models_.Count([](const ModelState& state) { return state.failed; }));
 }
 
 std::vector<prometheus::MetricFamily> Metrics::Collect() const {

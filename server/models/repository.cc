@@ -1,5 +1,7 @@
 #include "server/models/repository.h"
 
+#include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -187,6 +189,11 @@ std::vector<ModelState> ModelRepository::Index() const {
     states.back().name = name;
   }
   return states;
+}
+
+int64_t ModelRepository::Count(absl::FunctionRef<bool(const ModelState&)> matches) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return std::ranges::count_if(entries_ | std::views::values, matches, &Entry::state);
 }
 
 }  // namespace fuseline

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "graph/onnx/import.h"
@@ -75,6 +76,9 @@ class ModelRepository {
 
   // The models that are in service or in the folder, by name.
   std::vector<ModelState> Index() const;
+
+  // Of all that were ever loaded. It reads no folder, which might hang.
+  int64_t Count(absl::FunctionRef<bool(const ModelState&)> matches) const;
 
  private:
   struct Entry {

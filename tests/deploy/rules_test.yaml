@@ -57,7 +57,7 @@ tests:
           - exp_labels: {severity: warning, job: fuseline, instance: a}
             exp_annotations:
               summary: A model failed to load on a.
-              action: "`fuseline models` says which and why. Mend its file, and load it again."
+              action: "`fuseline models` says which and why. Mend and load it again, or unload it."
       - {eval_time: 2m, alertname: FuselineModelFailed}
 
   - name: A device is rebuilt at once, and later stays lost

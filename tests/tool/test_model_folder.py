@@ -74,6 +74,7 @@ def test_metrics_count_the_models_in_service_and_those_that_failed(bin_dir, tmp_
         assert counts() == [2, 0]
         with refused("INVALID_ARGUMENT", 'add "y"'):
             serving.client.load_model("a")
+        (serving.folder / "a.json").unlink()
         assert counts() == [2, 1]
         serving.client.unload_model("a")
         assert counts() == [1, 0]

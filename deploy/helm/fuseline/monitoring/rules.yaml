@@ -83,7 +83,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A model failed to load on {{ $labels.instance }}.
-          action: "`fuseline models` says which and why. Mend its file, and load it again."
+          action: "`fuseline models` says which and why. Mend and load it again, or unload it."
 
       - alert: FuselineRequestsFailing
         expr: job:fuseline_requests_failed:ratio1m{job="fuseline"} > 0.01
