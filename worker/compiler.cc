@@ -10,10 +10,13 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "worker/device.h"
 
 namespace fuseline {
@@ -78,10 +81,21 @@ class Compiler::Child {
     command.push_back(std::to_string(device.info.index));
     std::vector<char*> words(command.size() + 1);
     std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+    // PoCL leaves files behind, so each child has a folder of its own. The first setting counts.
+    std::string setting;
+    std::vector<char*> environment;
+    if (const char* shared = secure_getenv("POCL_CACHE_DIR")) {
+      scratch_ = absl::StrCat(shared, "/compiler-", getpid(), "-", socket_);
+      setting = "POCL_CACHE_DIR=" + scratch_;
+      environment.push_back(setting.data());
+    }
+    for (char** each = environ; *each != nullptr; ++each) environment.push_back(*each);
+    environment.push_back(nullptr);
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, ends[1], STDIN_FILENO);
-    if (posix_spawn(&id_, words[0], &files, nullptr, words.data(), environ) != 0) id_ = 0;
+    if (posix_spawn(&id_, words[0], &files, nullptr, words.data(), environment.data()) != 0)
+      id_ = 0;
     posix_spawn_file_actions_destroy(&files);
     close(ends[1]);
   }
@@ -90,10 +104,13 @@ class Compiler::Child {
 
   // It has nothing to save, and a driver is slow to shut down.
   ~Child() {
+    if (id_ != 0) {
+      kill(id_, SIGKILL);
+      waitpid(id_, nullptr, 0);
+    }
+    std::error_code ignored;
+    std::filesystem::remove_all(scratch_, ignored);
     close(socket_);
-    if (id_ == 0) return;
-    kill(id_, SIGKILL);
-    waitpid(id_, nullptr, 0);
   }
 
   bool AwaitStart() {
@@ -115,6 +132,7 @@ class Compiler::Child {
 
  private:
   int socket_ = -1;
+  std::string scratch_;
   pid_t id_ = 0;
   bool started_ = false;
 };

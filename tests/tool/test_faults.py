@@ -190,6 +190,16 @@ def test_a_programs_files_go_with_it_and_no_other_devices_do(start, faults, monk
         add_one(serving, sample(rows, 3))
 
 
+@pytest.mark.usefixtures("cpu_only")
+def test_a_compiler_leaves_no_files(cold, monkeypatch, tmp_path):
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "pocl"))
+    with cold() as (_, tool):
+        before = set(tmp_path.glob("pocl/*"))
+        tool.run("relu", X)
+        assert any(tmp_path.glob("pocl/compiler-*/*"))
+        wait_until(lambda: len(set(tmp_path.glob("pocl/*")) - before) == 1)  # The program's own.
+
+
 @pytest.mark.parametrize("fault", ["compile", "compiler_crash", "compiler_hang"])
 def test_a_compiler_that_fails_costs_at_most_the_requests_that_need_it(cold, faults, fault):
     with cold(*["--compile-timeout=10"] * (fault == "compiler_hang")) as (server, tool):
