@@ -15,8 +15,8 @@ target_compile_options(fuseline_test_support PUBLIC -Wno-nullability-extension)
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cc)
 add_executable(fuseline-tests ${test_sources} cases/tables.cc operators/random_graph.cc
                support/operator_fixture.cc support/rig.cc)
-target_link_libraries(fuseline-tests PRIVATE fuseline_onnx fuseline_server fuseline_test_support
-                      ONNX::onnx ONNX::onnx_proto GTest::gmock_main rapidcheck)
+target_link_libraries(fuseline-tests PRIVATE fuseline_oip fuseline_onnx fuseline_server
+                      fuseline_test_support ONNX::onnx ONNX::onnx_proto GTest::gmock_main rapidcheck)
 # Tables take far longer to optimise than to run.
 target_compile_options(fuseline-tests PRIVATE -O0)
 add_dependencies(fuseline-tests fuseline fuseline-faults fuseline-server)

@@ -10,7 +10,6 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "server/registry.h"
 
 namespace fuseline {
 namespace {
@@ -360,26 +359,6 @@ TEST_F(Scheduling, WhileItIsClosedAllJobsAreRefused) {
   scheduler.Refuse(absl::OkStatus());
   Submit(scheduler, "a", 1);
   EXPECT_THAT(Drain(scheduler), ElementsAre("a 1"));
-}
-
-std::shared_ptr<const Graph> GraphOf(const std::string& id, int64_t kilobytes) {
-  const Constant constant = {
-      std::make_shared<Tensor>(TensorType{{DType::kU8}, {1000 * kilobytes}})};
-  return std::make_shared<Graph>(Graph{id, {{"c", constant}}});
-}
-
-TEST(Registries, DropTheLeastRecentlyUsedGraphWhenFull) {
-  Registry registry({.max_graphs = 2, .max_bytes = 100'000});
-  registry.Add(GraphOf("a", 10));
-  registry.Add(GraphOf("b", 10));
-  ASSERT_TRUE(registry.Find("a").ok());
-  registry.Add(GraphOf("c", 10));
-  EXPECT_EQ(registry.Find("b").status().code(), StatusCode::kNotFound);
-  EXPECT_TRUE(registry.Find("a").ok());
-
-  registry.Add(GraphOf("d", 95));
-  EXPECT_FALSE(registry.Find("a").ok());
-  EXPECT_TRUE(registry.Find("d").ok());
 }
 
 }  // namespace

@@ -7,12 +7,11 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 
 import grpc
 import numpy as np
 import pytest
-from harness import DIGITS, PATIENCE_SECONDS, Server, Tool, assert_same, sample
+from harness import DIGITS, PATIENCE_SECONDS, Server, Tool, assert_same, sample, wait_until
 from other_server import other_server
 
 GRAPH = DIGITS / "graph.json"
@@ -21,13 +20,6 @@ IMAGE = "f32:1x8x8x1"
 
 def figure(report, label):
     return float(re.search(rf"^\s*{label}:?\s+([\d.]+)", report, re.M)[1])
-
-
-def wait_for_traffic(server):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while server.answered() < 20:
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_validate_prints_the_outputs_of_files_and_descriptions(tool):
@@ -117,9 +109,9 @@ def test_bench_counts_errors_and_registers_again_when_the_server_restarts(bin_di
     with Server(bin_dir) as first:
         tool = Tool(bin_dir, first.address, tmp_path)
         bench = tool.start("bench", GRAPH, IMAGE, "--concurrency=1", "--warm-up=0", "--duration=99")
-        wait_for_traffic(first)
+        wait_until(lambda: first.answered() >= 20)
     with Server(bin_dir, listen=first.address) as second:
-        wait_for_traffic(second)
+        wait_until(lambda: second.answered() >= 20)
         bench.send_signal(signal.SIGINT)
         report, _ = bench.communicate(timeout=PATIENCE_SECONDS)
     assert bench.returncode == 1
