@@ -172,26 +172,6 @@ TEST_F(Serving, MetricsCountWhatRan) {
   EXPECT_THAT(server->Scrape(), testing::HasSubstr("\nfuseline_queue_depth 0\n"));
 }
 
-TEST_F(Serving, WarmKernelsGoOnAtNewShapesWhileOthersCompile) {
-  const auto server = Start({"--kernel-cache", empty_cache});
-  const auto warm = [&](int64_t size) { return Operation("relu", {random(kF32, {size})}); };
-  ASSERT_TRUE(server->client().Execute(warm(100)).ok());
-  // More callers wait for one program than the server has threads to compile with.
-  std::vector<v1::ExecuteRequest> cold;
-  std::vector<std::future<Reply>> compiling;
-  for (int height = 9; height < 49; ++height) {
-    cold.push_back(
-        Operation("conv2d", {random(kF16, {1, height, 9, 8}), random(kF16, {24, 3, 3, 8})}));
-    compiling.push_back(Send(server->client(), cold.back()));
-  }
-  int answered = 0;
-  while (compiling[0].wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-    ASSERT_TRUE(server->client().Execute(warm(101 + answered++)).ok());
-  }
-  for (size_t i = 0; i < cold.size(); ++i) ExpectRight(cold[i], compiling[i].get());
-  EXPECT_GT(answered, 10);
-}
-
 TEST_F(Serving, ARequestWhoseDeadlinePassesDuringACompileNeverRuns) {
   const auto server = Start({"--kernel-cache", empty_cache});
   const v1::ExecuteRequest cold =

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import fuseline as fl
 import numpy as np
 import pytest
 from harness import Server, Tool, assert_same, sample, wait_until
@@ -214,6 +215,25 @@ def test_a_compiler_that_fails_costs_at_most_the_requests_that_need_it(cold, fau
         faults.disarm(fault)
         assert_same(tool.run("add", X, X), X + X)
         assert server.metric("device_failures_total") == 0
+
+
+def test_warm_kernels_go_on_at_new_shapes_while_others_compile(cold, faults):
+    # More callers wait for one program than the server has threads to compile with.
+    xs = [sample(rows, 64) for rows in range(9, 49)]
+    with (
+        cold("--compile-timeout=10") as (server, _),
+        fl.Client(server.address) as client,
+        ThreadPoolExecutor(len(xs)) as pool,
+    ):
+        client.relu(xs[0])
+        faults.arm("compiler_hang.once")
+        sums = [pool.submit(client.add, x, x) for x in xs]
+        wait_until(lambda: not faults.armed("compiler_hang.once"))
+        for x in xs:
+            assert_same(client.relu(x), np.maximum(x, 0))
+        assert not any(each.done() for each in sums)
+        for x, each in zip(xs, sums, strict=True):
+            assert_same(each.result(), x + x)
 
 
 def test_past_the_limit_on_compiles_new_graphs_are_refused_and_warm_ones_run(cold, faults):
