@@ -10,14 +10,16 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 import numpy as np
 import peer_triton
 import startup
+from numpy.typing import NDArray
 from rig import CORES, ROOT, Rig, Run, cpu_seconds, resident_bytes
 
 sys.path.append(str(ROOT / "client" / "python"))
@@ -81,6 +83,7 @@ def tiny(rig: Rig, _: Path | None) -> Iterator[Row]:
 
 
 def batching(rig: Rig, _: Path | None) -> Iterator[Row]:
+    brief = replace(rig, seconds=rig.seconds / 4)
     with rig.server() as on, rig.server("--max-batch=1") as off:
         for name, target in (
             ("A small add", ("add", "f32:1x256", "f32:1x256")),
@@ -88,7 +91,9 @@ def batching(rig: Rig, _: Path | None) -> Iterator[Row]:
         ):
             busy = [rig.rate(each.address, target, *STREAM) for each in (on, off)]
             yield rates(f"{name}, batching on over off", busy[0], busy[1], 5)
-            alone = [rig.median(each.address, target) for each in (on, off)]
+            # In turns, since the host's drift is larger than the difference.
+            turns = [[brief.median(each.address, target) for each in (on, off)] for _ in range(7)]
+            alone = np.median(turns, axis=0)
             yield times("Its p50 alone, on over off", alone[0], alone[1])
 
 
@@ -148,11 +153,15 @@ def in_process_rate(rig: Rig, model: Path) -> float:
     return 32 / float(json.loads(done.stdout)["seconds"])
 
 
+def install_resnet(model: Path, folder: Path) -> None:
+    startup.install(model, folder)
+    (folder / model.name).rename(folder / "resnet50.onnx")
+
+
 def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
     if model is None:
         return
-    startup.install(model, rig.models)
-    (rig.models / model.name).rename(rig.models / "resnet50.onnx")
+    install_resnet(model, rig.models)
     busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128,256")
     with rig.server("--shared-memory") as ours:
         at, limit = ours.address, in_process_rate(rig, model)
@@ -219,27 +228,40 @@ def at_equal_p99(name: str, ours: list[Run], theirs: list[Run], at_least: float 
     return row
 
 
+def our_answer(rig: Rig, at: str, model: str, x: NDArray[Any]) -> tuple[str, ...]:
+    """A target that sends `x`, and expects what our server at `at` makes of it."""
+    given, answer = rig.models / "given.npy", rig.models / "answer.npy"
+    np.save(given, x)
+    tool = [str(rig.bin_dir / "fuseline"), "--server", at]
+    subprocess.run([*tool, "run", model, given, "-o", answer], capture_output=True, check=True)
+    return model, str(given), f"--expect={answer}"
+
+
+def require_agreement(rig: Rig, at: str, answer: tuple[str, ...]) -> None:
+    (run,) = rig.load(at, answer, OPEN_INFERENCE)
+    if run["failed"] or not run["answered"]:
+        raise RuntimeError(f"Triton did not give our answer: {run['errors']}")
+
+
 def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
     if (home := peer_triton.home()) is None:
         print("triton: skipped, since nvidia-pytriton is not installed", file=sys.stderr)
         return
     (rig.models / "tiny.json").write_text(json.dumps(startup.TINY))
     sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=8,32,128,512")
-    images, logits = str(ROOT / "demo" / "digits" / "images.npy"), str(rig.models / "logits.npy")
+    inputs = {
+        "tiny": np.linspace(-1, 1, 16, dtype=np.float32)[None],
+        "digits": np.load(ROOT / "demo" / "digits" / "images.npy"),
+    }
 
     def theirs(model: str, settings: peer_triton.Settings) -> list[Run]:
         with peer_triton.serve(home, model, settings) as at:
-            if model == "digits":
-                (run,) = rig.load(at, (model, images), OPEN_INFERENCE, f"--expect={logits}")
-                if run["failed"] or not run["answered"]:
-                    raise RuntimeError(f"Triton did not give our logits: {run['errors']}")
+            require_agreement(rig, at, answer)
             return rig.load(at, (model,), *sweep)
 
-    for model in ("tiny", "digits"):
+    for model, x in inputs.items():
         with rig.server() as ours:
-            tool = [str(rig.bin_dir / "fuseline"), "--server", ours.address]
-            command = [*tool, "run", "digits", images, "-o", logits]
-            subprocess.run(command, capture_output=True, check=True)
+            answer = our_answer(rig, ours.address, model, x)
             unary = rig.load(ours.address, (model,), *sweep)
             stream = rig.load(ours.address, (model,), STREAM[0], "--concurrency=16:4096")
         tried = {settings: theirs(model, settings) for settings in peer_triton.CANDIDATES}
@@ -254,9 +276,35 @@ def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
         yield at_equal_p99("By Open Inference, over Triton's response cache", unary, cached, None)
 
 
+def triton_resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
+    if model is None or (home := peer_triton.home()) is None or not shutil.which("nvidia-smi"):
+        print("triton_resnet: skipped; it needs --resnet, Triton and a GPU", file=sys.stderr)
+        return
+    sweep = (f"--connections={max(2, CORES // 2)}", "--concurrency=32,128,256")
+    ways = {"TCP": (OPEN_INFERENCE,), "shared memory": SHARED}
+
+    def measure(at: str) -> dict[str, list[Run]]:
+        return {way: rig.load(at, RESNET, *flags, *sweep) for way, flags in ways.items()}
+
+    install_resnet(model, rig.models)
+    image = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float16)
+    with rig.server("--shared-memory") as server:
+        answer = our_answer(rig, server.address, "resnet50", image)
+        ours = measure(server.address)
+    (rig.models / "resnet50.onnx").unlink()
+    theirs = []
+    for settings in peer_triton.RESNET_CANDIDATES:
+        with peer_triton.serve(home, "resnet50", settings) as at:
+            require_agreement(rig, at, answer)
+            theirs.append(measure(at))
+    for way in ways:
+        name = f"ResNet-50 by {way}, over Triton's {peer_triton.BACK_END}"
+        yield at_equal_p99(name, ours[way], [run for each in theirs for run in each[way]], 2)
+
+
 GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {
     group.__name__: group
-    for group in (tiny, batching, sizes, python, scaling, triton, resnet, start)
+    for group in (tiny, batching, sizes, python, scaling, triton, triton_resnet, resnet, start)
 }
 
 
@@ -270,7 +318,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; all by default")
-    add("--resnet", type=Path, metavar="FILE", help="ResNet-50 in F16, for the last two groups")
+    add("--resnet", type=Path, metavar="FILE", help="ResNet-50 in F16, for the last three groups")
     add("--seconds", type=float, default=2, help="of each measurement")
     add("--bin-dir", type=Path, default=ROOT / "build" / "bin", metavar="DIR")
     args = parser.parse_args()

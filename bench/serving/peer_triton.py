@@ -1,7 +1,8 @@
-"""NVIDIA's Triton on the CPU, from the wheel `nvidia-pytriton`.
+"""NVIDIA's Triton, from the wheel `nvidia-pytriton`.
 
 The wheel has the real server, but only its Python back end, which is a weak peer: every batch goes
-to another process, where Python joins it, calls ONNX Runtime and splits the result.
+to another process, where Python joins it, runs it and splits the result. Small models run in ONNX
+Runtime on the CPU, and ResNet-50 in PyTorch on the GPU.
 """
 
 import importlib.util
@@ -23,7 +24,7 @@ from rig import CORES, ROOT
 BACK_END = "Python back end (a weak peer)"
 MAX_BATCH = 512
 
-MODEL = """
+ON_THE_CPU = """
 import numpy as np
 import onnxruntime
 import triton_python_backend_utils as pb
@@ -48,6 +49,46 @@ class TritonPythonModel:
 """
 
 
+# A CUDA graph for each of a few batch sizes, fed from pinned memory.
+RESNET = """
+import export
+import torch
+import triton_python_backend_utils as pb
+
+
+class TritonPythonModel:
+    @torch.no_grad()
+    def initialize(self, args):
+        torch.set_num_threads(1)
+        torch.backends.cudnn.benchmark = True
+        self.net, _ = export.load("timm/resnet50", pretrained=False, half=True)
+        self.net.to("cuda", memory_format=torch.channels_last)
+        self.pinned = torch.zeros(64, 3, 224, 224, dtype=torch.half).pin_memory()
+        self.images = self.pinned.cuda()
+        self.graphs = {}
+        for size in (8, 24, 64):
+            self.net(self.images[:size])
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self.graphs[size] = graph, self.net(self.images[:size])
+
+    def execute(self, requests):
+        count, pinned = len(requests), self.pinned.numpy()
+        for i, request in enumerate(requests):
+            pinned[i] = request.inputs()[0].as_numpy()[0]
+        self.images[:count].copy_(self.pinned[:count], non_blocking=True)
+        graph, logits = self.graphs[min(size for size in self.graphs if size >= count)]
+        graph.replay()
+        rows = logits[:count].cpu().numpy()
+        return [pb.InferenceResponse([pb.Tensor("logits", row[None])]) for row in rows]
+"""
+RESNET_PORTS = """
+    max_batch_size: 64
+    input { name: "images" data_type: TYPE_FP16 dims: [3, 224, 224] }
+    output { name: "logits" data_type: TYPE_FP16 dims: [1000] }
+"""
+
+
 @dataclass(frozen=True)
 class Settings:
     instances: int = 1
@@ -63,6 +104,7 @@ CANDIDATES = [
     for instances in sorted({1, 2, max(1, CORES // 2)})
     for delay_us in (0, 200, 2000)
 ]
+RESNET_CANDIDATES = [Settings(2), Settings(4, 2000), Settings(8)]
 
 
 def home() -> Path | None:
@@ -71,7 +113,8 @@ def home() -> Path | None:
     return Path(spec.origin).parent / "tritonserver" if spec and spec.origin else None
 
 
-def write_model(name: str, settings: Settings, folder: Path) -> None:
+def write_onnx(name: str, folder: Path) -> str:
+    """Returns its part of the configuration."""
     from onnx import numpy_helper, parser
 
     constants = {}
@@ -96,29 +139,36 @@ def write_model(name: str, settings: Settings, folder: Path) -> None:
     model = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
     model.graph.initializer.extend(numpy_helper.from_array(x, key) for key, x in constants.items())
 
-    config = f"""
-        backend: "python"
-        max_batch_size: {MAX_BATCH}
-        dynamic_batching {{ max_queue_delay_microseconds: {settings.delay_us} }}
-        instance_group {{ kind: KIND_CPU count: {settings.instances} }}
-        response_cache {{ enable: {settings.cached} }}
-    """
+    config = f"max_batch_size: {MAX_BATCH}\n"
     for role, (tensor,) in (("input", model.graph.input), ("output", model.graph.output)):
         dims = [dim.dim_value for dim in tensor.type.tensor_type.shape.dim[1:]]
         config += f'{role} {{ name: "{tensor.name}" data_type: TYPE_FP32 dims: {dims} }}\n'
-    (folder / "1").mkdir(parents=True)
-    (folder / "1" / "model.py").write_text(MODEL)
     (folder / "net.onnx").write_bytes(model.SerializeToString())
+    return config
+
+
+def write_model(name: str, settings: Settings, folder: Path) -> None:
+    (folder / "1").mkdir(parents=True)
+    (folder / "1" / "model.py").write_text(RESNET if name == "resnet50" else ON_THE_CPU)
+    shutil.copy(ROOT / "tests" / "models" / "export.py", folder / "1")
+    config = f"""
+        backend: "python"
+        dynamic_batching {{ max_queue_delay_microseconds: {settings.delay_us} }}
+        instance_group {{ kind: KIND_CPU count: {settings.instances} }}
+        response_cache {{ enable: {settings.cached} }}
+        {RESNET_PORTS if name == "resnet50" else write_onnx(name, folder)}
+    """
     (folder / "config.pbtxt").write_text(config)
 
 
 @contextmanager
 def serve(triton: Path, model: str, settings: Settings) -> Iterator[str]:
-    """The loopback address of the Triton in `triton`, with the model "tiny" or "digits"."""
+    """The loopback address of the Triton in `triton`, with the model tiny, digits or resnet50."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         host, port = spare.getsockname()
     # The back end's processes embed Python, and must find this one and its packages.
-    libraries = f"{triton.parents[1] / 'nvidia_pytriton.libs'}:{sys.base_prefix}/lib"
+    driver = os.environ.get("LD_LIBRARY_PATH", "/usr/lib")
+    libraries = f"{triton.parents[1] / 'nvidia_pytriton.libs'}:{sys.base_prefix}/lib:{driver}"
     programs = f"{Path(sys.executable).parent}:{os.defpath}"
     environment = os.environ | {"LD_LIBRARY_PATH": libraries, "PATH": programs}
     stub = triton / "python_backend_stubs" / "{}.{}".format(*sys.version_info)
