@@ -179,7 +179,7 @@ std::vector<ModelState> ModelRepository::Index() const {
   std::set<std::string> names = ListModelNames(options_.folder).value_or(std::set<std::string>());
   const absl::ReaderMutexLock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
-    if (entry.state.served != nullptr) names.insert(name);
+    if (entry.state.served != nullptr || entry.state.failed) names.insert(name);
   }
   std::vector<ModelState> states;
   for (const std::string& name : names) {

@@ -74,7 +74,7 @@ class ModelRepository {
   absl::StatusOr<std::shared_ptr<ServedModel>> Find(const std::string& name,
                                                     std::string_view version = "") const;
 
-  // The models that are in service or in the folder, by name.
+  // The models that are in service, in the folder or failed, by name.
   std::vector<ModelState> Index() const;
 
   // Of all that were ever loaded. It reads no folder, which might hang.

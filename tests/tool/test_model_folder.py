@@ -80,6 +80,17 @@ def test_metrics_count_the_models_in_service_and_those_that_failed(bin_dir, tmp_
         assert counts() == [1, 0]
 
 
+def test_a_failed_model_is_listed_for_as_long_as_it_is_counted(bin_dir, tmp_path):
+    with serve(bin_dir, tmp_path, {"a.json": MISMATCHED}) as serving:
+        (serving.folder / "a.json").unlink()
+        (entry,) = serving.client.get_model_repository_index().models
+        assert (entry.name, serving.server.metric("models_failed")) == ("a", 1)
+        assert 'add "y"' in entry.reason
+        serving.client.unload_model("a")
+        assert not serving.client.get_model_repository_index().models
+        assert serving.server.metric("models_failed") == 0
+
+
 def test_the_log_names_the_settings_that_would_have_changed_answers(serving):
     assert '"versioned": config.pbtxt is not needed' in serving.log()
     (settings,) = re.findall(r'"versioned": .* changed answers: (.*)', serving.log())
