@@ -89,7 +89,7 @@ class Compiler::Child {
       setting = "POCL_CACHE_DIR=" + scratch_;
       environment.push_back(setting.data());
     }
-    for (char** each = environ; *each != nullptr; ++each) environment.push_back(*each);
+    for (char* const* each = environ; *each != nullptr; ++each) environment.push_back(*each);
     environment.push_back(nullptr);
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
