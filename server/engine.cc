@@ -1,6 +1,7 @@
 #include "server/engine.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -27,14 +28,15 @@ void Describe(const DeviceInfo& info, v1::Device* device) {
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& options) {
   auto engine = std::make_unique<Engine>(options);
+  std::set<std::string> names;
   if (const std::filesystem::path& folder = options.models.folder; !folder.empty()) {
-    ASSIGN_OR_RETURN(engine->first_models_, ListModelNames(folder),
+    ASSIGN_OR_RETURN(names, ListModelNames(folder),
                      _.SetPrepend() << "cannot read the model folder ");
   }
   const auto changed = [self = engine.get()] { self->Refresh(Phase::kStarting); };
   ASSIGN_OR_RETURN(engine->workers_, StartWorkers(options.devices, engine->scheduler_, changed));
-  engine->models_ =
-      std::make_unique<ModelRepository>(options.models, options.limits, engine->workers_);
+  engine->models_ = std::make_unique<ModelRepository>(options.models, std::move(names),
+                                                      options.limits, engine->workers_);
   engine->metrics_ =
       std::make_unique<Metrics>(engine->scheduler_, engine->workers_, *engine->models_);
   engine->Refresh(Phase::kLoading);
@@ -47,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const EngineOptions& optio
 }
 
 void Engine::LoadModels() {
-  models_->LoadAll(first_models_);
+  models_->LoadFirst();
   Refresh(Phase::kServing);
 }
 

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -141,7 +140,6 @@ class Engine {
   void Sweep(Abandoned& abandoned);
 
   const RequestLimits limits_;
-  std::set<std::string> first_models_;
   std::atomic<Phase> phase_ = Phase::kStarting;  // Changed only with the lock.
   absl::Mutex mutex_;
   std::function<void(bool)> tell_ ABSL_GUARDED_BY(mutex_);

@@ -51,17 +51,22 @@ std::string_view ModelState::word() const {
   return loading ? "LOADING" : "UNAVAILABLE";
 }
 
-void ModelRepository::LoadAll(const std::set<std::string>& names) {
-  LOG_IF(WARNING, names.empty() && !options_.folder.empty())
+ModelRepository::ModelRepository(ModelOptions options, std::set<std::string> first,
+                                 const RequestLimits& limits,
+                                 absl::Span<const std::unique_ptr<Worker>> workers)
+    : options_(std::move(options)), first_(std::move(first)), limits_(limits), workers_(workers) {
+  for (const std::string& name : first_) entries_[name].state.loading = true;
+}
+
+void ModelRepository::LoadFirst() {
+  LOG_IF(WARNING, first_.empty() && !options_.folder.empty())
       << "the model folder holds no models yet";
   for (const auto& [name, precision] : options_.precision_by_name) {
-    LOG_IF(WARNING, !names.contains(name))
+    LOG_IF(WARNING, !first_.contains(name))
         << "--precision names " << Quote(name) << ", which is not in the model folder";
   }
   TaskPool loaders(4);
-  for (const std::string& name : names) {
-    const absl::MutexLock lock(mutex_);
-    entries_[name].state.loading = true;
+  for (const std::string& name : first_) {
     loaders.Schedule([this, name] { Load(name).IgnoreError(); });
   }
 }

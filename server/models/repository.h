@@ -55,12 +55,12 @@ struct ModelState {
 // for those calls, and then frees its memory on the host and the devices.
 class ModelRepository {
  public:
-  ModelRepository(ModelOptions options, const RequestLimits& limits,
-                  absl::Span<const std::unique_ptr<Worker>> workers)
-      : options_(std::move(options)), limits_(limits), workers_(workers) {}
+  // The `first` models count as loading from now on, so that an early caller is told to try again.
+  ModelRepository(ModelOptions options, std::set<std::string> first, const RequestLimits& limits,
+                  absl::Span<const std::unique_ptr<Worker>> workers);
 
-  // Tries each of these, and logs those that fail.
-  void LoadAll(const std::set<std::string>& names);
+  // Tries each of the first models, and logs those that fail.
+  void LoadFirst();
 
   // Reads the model's file and warms it up, and only then replaces the one in service, which a
   // failure leaves alone. Blocks.
@@ -92,6 +92,7 @@ class ModelRepository {
   void Replace(Entry& entry, std::unique_ptr<ServedModel> next, std::string reason);
 
   const ModelOptions options_;
+  const std::set<std::string> first_;
   const RequestLimits limits_;
   const absl::Span<const std::unique_ptr<Worker>> workers_;
   std::atomic<int64_t> imports_ = 0;
