@@ -3,6 +3,8 @@
 #include <climits>
 #include <cstdlib>
 
+#include "grpc/grpc.h"
+
 namespace fuseline {
 
 void TuneProcess() {
@@ -10,6 +12,8 @@ void TuneProcess() {
   setenv("GRPC_EXPERIMENTS",  // NOLINT(concurrency-mt-unsafe): no other thread exists yet.
          "-event_engine_client,-event_engine_listener,-event_engine_callback_cq", /*replace=*/0);
 }
+
+void KeepGrpcUntilExit() { grpc_init(); }
 
 grpc::ChannelArguments ClientArguments() {
   grpc::ChannelArguments arguments;

@@ -18,6 +18,10 @@ inline constexpr const char* kAnswerHeader = "fuseline-ok";
 // not set already, so call it first in main.
 void TuneProcess();
 
+// A tuned process must call this too, once threads may start. Its poller leaves a thread behind
+// that crashes if gRPC shuts down, as gRPC otherwise does with its last server or channel.
+void KeepGrpcUntilExit();
+
 // For a channel with a connection of its own.
 grpc::ChannelArguments ClientArguments();
 

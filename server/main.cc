@@ -51,6 +51,7 @@ void StartAndLoad(const ServerOptions& options, std::promise<std::unique_ptr<Ser
     kill(getpid(), SIGINT);
     return;
   }
+  KeepGrpcUntilExit();
   Server& server = **started;
   promise.set_value(*std::move(started));
   server.engine().LoadModels();

@@ -75,6 +75,7 @@ grpc::ByteBuffer ReplyOf(int64_t bytes) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): CLI11_PARSE catches.
   fuseline::TuneProcess();
+  fuseline::KeepGrpcUntilExit();
   int64_t bytes = 64;
   int queue_count = 0;
   CLI::App app("Answers Execute calls on loopback, as fast as gRPC can.");

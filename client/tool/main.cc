@@ -137,5 +137,6 @@ int Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   fuseline::TuneProcess();
   absl::InitializeLog();
+  fuseline::KeepGrpcUntilExit();
   return fuseline::Main(argc, argv);
 }

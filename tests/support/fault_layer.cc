@@ -10,6 +10,7 @@
 //   hang            A kernel does not start until that file goes. hang.once becomes `hanging`.
 //   lose            From this kernel on, nothing in its context works.
 //   context         A context cannot be made.
+//   slow_exit       After main, the driver takes as many seconds to unload as the file says.
 
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_layer.h>
@@ -141,6 +142,12 @@ cl_int EnqueueKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
     HangWhile("hanging", queue);
   return driver.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, awaited,
                                        events, event);
+}
+
+[[gnu::destructor]] void Unload() {
+  int seconds = 0;
+  std::ifstream(PathOf("slow_exit")) >> seconds;
+  std::this_thread::sleep_for(std::chrono::seconds(seconds));
 }
 
 }  // namespace

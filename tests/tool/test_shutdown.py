@@ -91,6 +91,23 @@ def test_a_health_watch_does_not_hold_it_up(bin_dir):
             list(watch)
 
 
+def test_a_slow_exit_after_a_large_transfer_is_clean(bin_dir, tmp_path, faults, monkeypatch):
+    def transfer_and_exit(folder):
+        folder.mkdir()
+        with Server(bin_dir) as server:
+            call = Tool(bin_dir, server.address, folder).start("run", "relu", x, "-o", "y.npy")
+            wait_until((folder / "y.npy").exists)
+        call.communicate()
+        return call.returncode
+
+    # A full socket starts a thread of gRPC's, which most times wakes once more, ten seconds later.
+    x = sample(4 << 20)
+    faults.arm("slow_exit", 11)
+    monkeypatch.setenv("LD_PRELOAD", str(bin_dir / "libfuseline-faults.so"))  # The tool's too.
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(transfer_and_exit, [tmp_path / each for each in "abcd"])) == {0}
+
+
 def test_it_does_not_wait_for_models_that_are_loading(bin_dir, tmp_path, faults):
     write(tmp_path / "models", PLUS)
     faults.arm("compiler_hang.once")
