@@ -11,13 +11,13 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
+#include <optional>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "worker/device.h"
+#include "worker/scratch.h"
 
 namespace fuseline {
 namespace {
@@ -84,9 +84,9 @@ class Compiler::Child {
     // PoCL leaves files behind, so each child has a folder of its own. The first setting counts.
     std::string setting;
     std::vector<char*> environment;
-    if (const char* shared = secure_getenv("POCL_CACHE_DIR")) {
-      scratch_ = absl::StrCat(shared, "/compiler-", getpid(), "-", socket_);
-      setting = "POCL_CACHE_DIR=" + scratch_;
+    const char* shared = secure_getenv("POCL_CACHE_DIR");
+    if (shared != nullptr && *shared != '\0' && !scratch_.emplace(shared).path().empty()) {
+      setting = "POCL_CACHE_DIR=" + scratch_->path();
       environment.push_back(setting.data());
     }
     for (char* const* each = environ; *each != nullptr; ++each) environment.push_back(*each);
@@ -108,8 +108,6 @@ class Compiler::Child {
       kill(id_, SIGKILL);
       waitpid(id_, nullptr, 0);
     }
-    std::error_code ignored;
-    std::filesystem::remove_all(scratch_, ignored);
     close(socket_);
   }
 
@@ -132,7 +130,7 @@ class Compiler::Child {
 
  private:
   int socket_ = -1;
-  std::string scratch_;
+  std::optional<Scratch> scratch_;
   pid_t id_ = 0;
   bool started_ = false;
 };

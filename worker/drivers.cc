@@ -1,12 +1,9 @@
 #include "worker/drivers.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <random>
@@ -18,13 +15,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "worker/scratch.h"
 
 namespace fuseline {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kScratchPrefix = "fuseline-drivers-";
 // Containers and many GPU hosts have this library, but no file that names it.
 constexpr const char* kNvidiaDriver = "libnvidia-opencl.so.1";
 
@@ -36,54 +33,6 @@ bool CanHoldLibraries(const fs::path& folder) {
   return IsWritable(folder) && statvfs(folder.c_str(), &disk) == 0 &&
          (disk.f_flag & ST_NOEXEC) == 0 && disk.f_bavail * disk.f_frsize >= kLeastFreeBytes;
 }
-
-// The descriptor that holds the lock, or -1.
-int Lock(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
-  close(descriptor);
-  return -1;
-}
-
-// Those of processes that were killed. A new one may not be locked yet.
-void RemoveStaleScratch(const fs::path& parent) {
-  const auto settled = fs::file_time_type::clock::now() - std::chrono::minutes(1);
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
-    if (!entry.path().filename().string().starts_with(kScratchPrefix)) continue;
-    if (const int lock = entry.last_write_time(ignored) < settled ? Lock(entry) : -1; lock >= 0) {
-      fs::remove_all(entry, ignored);
-      close(lock);
-    }
-  }
-}
-
-// A folder of this process's own, which ends with it.
-class Scratch {
- public:
-  explicit Scratch(const fs::path& parent) : path_(parent / kScratchPrefix += "XXXXXX") {
-    RemoveStaleScratch(parent);
-    if (mkdtemp(path_.data()) == nullptr) {
-      path_.clear();
-    } else {
-      Lock(path_);
-    }
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  ~Scratch() { Remove(); }
-
-  void Remove() const {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 // What the .icd files of a folder name, less the paths that lead nowhere.
 std::vector<fs::path> DriversIn(const fs::path& vendors) {

@@ -197,7 +197,7 @@ def test_a_compiler_leaves_no_files(cold, monkeypatch, tmp_path):
     with cold() as (_, tool):
         before = set(tmp_path.glob("pocl/*"))
         tool.run("relu", X)
-        assert any(tmp_path.glob("pocl/compiler-*/*"))
+        assert any(tmp_path.glob("pocl/fuseline-*/*"))
         wait_until(lambda: len(set(tmp_path.glob("pocl/*")) - before) == 1)  # The program's own.
 
 
