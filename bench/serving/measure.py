@@ -10,17 +10,26 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import grpc
 import numpy as np
-import peer_triton
 import startup
-from numpy.typing import NDArray
-from rig import CORES, ROOT, Rig, Run, cpu_seconds, resident_bytes
+from against_triton import triton, triton_resnet
+from rig import (
+    CORES,
+    OPEN_INFERENCE,
+    RESNET,
+    ROOT,
+    SHARED,
+    STREAM,
+    Rig,
+    cpu_seconds,
+    resident_bytes,
+)
+from rows import Row, rates, times
 
 sys.path.append(str(ROOT / "client" / "python"))
 import fuseline
@@ -28,38 +37,7 @@ from fuseline._calls import operate
 
 TINY = ("relu", "f32:1x16")
 DIGITS = ("digits",)
-RESNET = ("resnet50",)
 UNARY = ("--unary", f"--connections={max(2, CORES // 2)}", "--concurrency=256")
-STREAM = (f"--connections={max(2, CORES // 4)}", "--concurrency=2048")
-OPEN_INFERENCE = "--protocol=open-inference"
-SHARED = (OPEN_INFERENCE, "--shared-memory")
-
-
-@dataclass
-class Row:
-    """A figure that should be `at_least` or `at_most` its target."""
-
-    name: str
-    figure: float
-    detail: str = ""
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def __str__(self) -> str:
-        target, met = "", ""
-        if self.at_least is not None:
-            target, met = f"≥ {self.at_least:g}", "yes" if self.figure >= self.at_least else "no"
-        if self.at_most is not None:
-            target, met = f"≤ {self.at_most:g}", "yes" if self.figure <= self.at_most else "no"
-        return f"| {self.name} | {target} | **{self.figure:.3g}** | {self.detail} | {met} |"
-
-
-def rates(name: str, ours: float, theirs: float, at_least: float | None = None) -> Row:
-    return Row(name, ours / theirs, f"{ours:,.0f} and {theirs:,.0f} a second", at_least=at_least)
-
-
-def times(name: str, ours: float, theirs: float, at_most: float | None = None) -> Row:
-    return Row(name, ours / theirs, f"{ours:.3g} and {theirs:.3g} ms", at_most=at_most)
 
 
 def tiny(rig: Rig, _: Path | None) -> Iterator[Row]:
@@ -153,17 +131,11 @@ def in_process_rate(rig: Rig, model: Path) -> float:
     return 32 / float(json.loads(done.stdout)["seconds"])
 
 
-def install_resnet(model: Path, folder: Path) -> None:
-    startup.install(model, folder)
-    (folder / model.name).rename(folder / "resnet50.onnx")
-
-
 def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
     if model is None:
         return
-    install_resnet(model, rig.models)
     busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128,256")
-    with rig.server("--shared-memory") as ours:
+    with rig.resnet_server(model) as ours:
         at, limit = ours.address, in_process_rate(rig, model)
         image = ("relu", "f16:1x3x224x224")
         echo = max(rig.rate(each, image, *busy) for each in rig.echoes(2000))
@@ -175,7 +147,6 @@ def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
         latency = run["latency_ms"]
         yield times("At 70% of that, p99 over p50", latency["p99"], latency["p50"], 3)
         yield overload(rig, at, ours.process.pid, rows=8 if limit > 1000 else 1)
-    (rig.models / "resnet50.onnx").unlink()
 
 
 def start(rig: Rig, model: Path | None) -> Iterator[Row]:
@@ -200,11 +171,12 @@ def scaling(rig: Rig, _: Path | None) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             for i in range(models):
                 Path(folder, f"m{i}.json").write_text(json.dumps(chain(nodes)))
-            with Rig(rig.bin_dir, Path(folder), rig.seconds).server() as ours:
-                once = ("--concurrency=1", "--duration=0", "--warm-up=0")
-                command = [rig.bin_dir / "fuseline", "--server", ours.address, "bench", *once]
+            once = replace(rig, models=Path(folder), seconds=0)
+            with once.server() as ours:
                 for target in (["m0"], ["relu", f"f32:{elements}"]):
-                    subprocess.run([*command, *target], capture_output=True, check=True)
+                    (run,) = once.load(ours.address, target, "--concurrency=1")
+                    if run["failed"]:
+                        raise RuntimeError(run["errors"])
                 return cpu_seconds(ours.process.pid), resident_bytes(ours.process.pid, "VmHWM")
 
     least = {"models": 1, "nodes": 10, "elements": 16}
@@ -216,90 +188,6 @@ def scaling(rig: Rig, _: Path | None) -> Iterator[Row]:
             before, after = ((each[i] - base[i]) / scale for each in (small, large))
             detail = f"{after:.3g} and {before:.3g} {unit}"
             yield Row(f"{what} for {10 * usual:,} {name}, over a tenth", after / before, detail)
-
-
-def at_equal_p99(name: str, ours: list[Run], theirs: list[Run], at_least: float | None) -> Row:
-    """Their best level, against our best whose p99 is no higher."""
-    best = max(theirs, key=lambda run: run["goodput"])
-    p99 = best["latency_ms"]["p99"]
-    within = [run["goodput"] for run in ours if run["latency_ms"]["p99"] <= p99]
-    row = rates(name, max(within, default=0), best["goodput"], at_least)
-    row.detail += f" within a p99 of {p99:.3g} ms"
-    return row
-
-
-def our_answer(rig: Rig, at: str, model: str, x: NDArray[Any]) -> tuple[str, ...]:
-    """A target that sends `x`, and expects what our server at `at` makes of it."""
-    given, answer = rig.models / "given.npy", rig.models / "answer.npy"
-    np.save(given, x)
-    tool = [str(rig.bin_dir / "fuseline"), "--server", at]
-    subprocess.run([*tool, "run", model, given, "-o", answer], capture_output=True, check=True)
-    return model, str(given), f"--expect={answer}"
-
-
-def require_agreement(rig: Rig, at: str, answer: tuple[str, ...]) -> None:
-    (run,) = rig.load(at, answer, OPEN_INFERENCE)
-    if run["failed"] or not run["answered"]:
-        raise RuntimeError(f"Triton did not give our answer: {run['errors']}")
-
-
-def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
-    if (home := peer_triton.home()) is None:
-        print("triton: skipped, since nvidia-pytriton is not installed", file=sys.stderr)
-        return
-    (rig.models / "tiny.json").write_text(json.dumps(startup.TINY))
-    sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=8,32,128,512")
-    inputs = {
-        "tiny": np.linspace(-1, 1, 16, dtype=np.float32)[None],
-        "digits": np.load(ROOT / "demo" / "digits" / "images.npy"),
-    }
-
-    def theirs(model: str, settings: peer_triton.Settings) -> list[Run]:
-        with peer_triton.serve(home, model, settings) as at:
-            require_agreement(rig, at, answer)
-            return rig.load(at, (model,), *sweep)
-
-    for model, x in inputs.items():
-        with rig.server() as ours:
-            answer = our_answer(rig, ours.address, model, x)
-            unary = rig.load(ours.address, (model,), *sweep)
-            stream = rig.load(ours.address, (model,), STREAM[0], "--concurrency=16:4096")
-        tried = {settings: theirs(model, settings) for settings in peer_triton.CANDIDATES}
-        best = max(tried, key=lambda each: max(run["goodput"] for run in tried[each]))
-        name = f"{model.capitalize()} by Open Inference, over Triton's {peer_triton.BACK_END}"
-        row = at_equal_p99(name, unary, tried[best], 2)
-        row.detail += f"; {best}"
-        yield row
-        yield at_equal_p99("By our own stream, over the same", stream, tried[best], None)
-        # With no model to run, this shows about the most that a better back end could do.
-        cached = theirs(model, peer_triton.Settings(cached=True))
-        yield at_equal_p99("By Open Inference, over Triton's response cache", unary, cached, None)
-
-
-def triton_resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
-    if model is None or (home := peer_triton.home()) is None or not shutil.which("nvidia-smi"):
-        print("triton_resnet: skipped; it needs --resnet, Triton and a GPU", file=sys.stderr)
-        return
-    sweep = (f"--connections={max(2, CORES // 2)}", "--concurrency=32,128,256")
-    ways = {"TCP": (OPEN_INFERENCE,), "shared memory": SHARED}
-
-    def measure(at: str) -> dict[str, list[Run]]:
-        return {way: rig.load(at, RESNET, *flags, *sweep) for way, flags in ways.items()}
-
-    install_resnet(model, rig.models)
-    image = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float16)
-    with rig.server("--shared-memory") as server:
-        answer = our_answer(rig, server.address, "resnet50", image)
-        ours = measure(server.address)
-    (rig.models / "resnet50.onnx").unlink()
-    theirs = []
-    for settings in peer_triton.RESNET_CANDIDATES:
-        with peer_triton.serve(home, "resnet50", settings) as at:
-            require_agreement(rig, at, answer)
-            theirs.append(measure(at))
-    for way in ways:
-        name = f"ResNet-50 by {way}, over Triton's {peer_triton.BACK_END}"
-        yield at_equal_p99(name, ours[way], [run for each in theirs for run in each[way]], 2)
 
 
 GROUPS: dict[str, Callable[[Rig, Path | None], Iterator[Row]]] = {

@@ -10,12 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import startup
+
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests" / "tool"))
 from harness import Server  # noqa: E402
 
 CORES = len(os.sched_getaffinity(0))
 Run = dict[str, Any]  # One of the "runs" of bench's JSON.
+
+# For `fuseline bench`.
+RESNET = ("resnet50",)
+STREAM = (f"--connections={max(2, CORES // 4)}", "--concurrency=2048")
+OPEN_INFERENCE = "--protocol=open-inference"
+SHARED = (OPEN_INFERENCE, "--shared-memory")
 
 
 @dataclass
@@ -28,6 +36,23 @@ class Rig:
     def server(self, *flags: str) -> Iterator[Any]:
         with Server(self.bin_dir, "--models", self.models, *flags, log=subprocess.DEVNULL) as ours:
             yield ours
+
+    @contextmanager
+    def resnet_server(self, model: Path) -> Iterator[Any]:
+        """With that ONNX file as `RESNET`, and shared memory."""
+        startup.install(model, self.models)
+        installed = (self.models / model.name).rename(self.models / "resnet50.onnx")
+        with self.server("--shared-memory") as ours:
+            yield ours
+        installed.unlink()
+
+    def tool(self, address: str, *arguments: str | Path) -> str:
+        """What it prints. A load in which requests fail still prints its report."""
+        command = [self.bin_dir / "fuseline", "--server", address, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0 and not done.stdout:
+            raise RuntimeError(done.stderr)
+        return done.stdout
 
     def echoes(self, reply_bytes: int) -> Iterator[str]:
         """The address of an echo on each of gRPC's two asynchronous interfaces, in turn."""
@@ -45,12 +70,8 @@ class Rig:
         times = [f"--duration={self.seconds}"]
         if not any(flag.startswith("--warm-up") for flag in flags):
             times.append(f"--warm-up={self.seconds / 3}")
-        tool = [str(self.bin_dir / "fuseline"), "--server", address]
-        command = [*tool, "bench", *target, *times, *flags, "--json=-"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if not done.stdout:
-            raise RuntimeError(done.stderr)
-        runs: list[Run] = json.loads(done.stdout)["runs"]
+        report = self.tool(address, "bench", *target, *times, *flags, "--json=-")
+        runs: list[Run] = json.loads(report)["runs"]
         return runs
 
     def rate(self, address: str, target: Sequence[str], *flags: str) -> float:
