@@ -2,10 +2,10 @@
 // Each case prints its figures, and GROWTH_VALUES=65000 takes them all to the limit.
 
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdlib>
-#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -15,6 +15,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "graph/onnx/import.h"
 #include "gtest/gtest.h"
 #include "kernels/plan.h"
@@ -39,10 +40,11 @@ struct Cost {
   double megabytes = 0;  // That the graph and its plan hold.
 };
 
+// Less the kernel's time, since a virtual machine is slow to map the fresh pages of a large job.
 double Seconds() {
-  timespec now = {};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+  rusage usage = {};
+  getrusage(RUSAGE_THREAD, &usage);
+  return absl::ToDoubleSeconds(absl::DurationFromTimeval(usage.ru_utime));
 }
 
 double Megabytes() {
