@@ -15,7 +15,7 @@ import numpy as np
 import peer_triton
 import startup
 from numpy.typing import NDArray
-from rig import CORES, OPEN_INFERENCE, RESNET, ROOT, SHARED, STREAM, Rig, Run
+from rig import CONNECTIONS, OPEN_INFERENCE, RESNET, ROOT, SHARED, STREAM, Rig, Run
 from rows import Row, rates
 
 
@@ -57,7 +57,7 @@ def triton(rig: Rig, _: Path | None) -> Iterator[Row]:
         print("triton: skipped, since nvidia-pytriton is not installed", file=sys.stderr)
         return
     (rig.models / "tiny.json").write_text(json.dumps(startup.TINY))
-    sweep = (OPEN_INFERENCE, f"--connections={max(2, CORES // 2)}", "--concurrency=8,32,128,512")
+    sweep = (OPEN_INFERENCE, CONNECTIONS, "--concurrency=8,32,128,512")
     inputs = {
         "tiny": np.linspace(-1, 1, 16, dtype=np.float32)[None],
         "digits": np.load(ROOT / "demo" / "digits" / "images.npy"),
@@ -88,7 +88,7 @@ def triton_resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
     if model is None or (home := peer_triton.home()) is None or not shutil.which("nvidia-smi"):
         print("triton_resnet: skipped; it needs --resnet, Triton and a GPU", file=sys.stderr)
         return
-    sweep = (f"--connections={max(2, CORES // 2)}", "--concurrency=32,128,256")
+    sweep = (CONNECTIONS, "--concurrency=32,128,256")
     ways = {"TCP": (OPEN_INFERENCE,), "shared memory": SHARED}
 
     def measure(at: str) -> dict[str, list[Run]]:

@@ -19,7 +19,7 @@ import numpy as np
 import startup
 from against_triton import triton, triton_resnet
 from rig import (
-    CORES,
+    CONNECTIONS,
     OPEN_INFERENCE,
     RESNET,
     ROOT,
@@ -37,7 +37,7 @@ from fuseline._calls import operate
 
 TINY = ("relu", "f32:1x16")
 DIGITS = ("digits",)
-UNARY = ("--unary", f"--connections={max(2, CORES // 2)}", "--concurrency=256")
+UNARY = ("--unary", CONNECTIONS, "--concurrency=256")
 
 
 def tiny(rig: Rig, _: Path | None) -> Iterator[Row]:
@@ -113,7 +113,7 @@ def python(rig: Rig, _: Path | None) -> Iterator[Row]:
 
 def overload(rig: Rig, at: str, pid: int, rows: int) -> Row:
     """With enough rows in a request that the device is the limit, and not gRPC."""
-    target = (*RESNET, *SHARED, f"--batch={rows}", f"--connections={max(2, CORES // 2)}")
+    target = (*RESNET, *SHARED, f"--batch={rows}", CONNECTIONS)
     peak = rig.rate(at, target, "--concurrency=32")
     before, timeout = resident_bytes(pid), max(0.1, 20 / peak)
     flags = (f"--rate={3 * peak}", f"--timeout={timeout}", f"--warm-up={1 + 2 * timeout}")
@@ -134,7 +134,7 @@ def in_process_rate(rig: Rig, model: Path) -> float:
 def resnet(rig: Rig, model: Path | None) -> Iterator[Row]:
     if model is None:
         return
-    busy = (f"--connections={max(2, CORES // 2)}", "--concurrency=128,256")
+    busy = (CONNECTIONS, "--concurrency=128,256")
     with rig.resnet_server(model) as ours:
         at, limit = ours.address, in_process_rate(rig, model)
         image = ("relu", "f16:1x3x224x224")

@@ -21,6 +21,7 @@ Run = dict[str, Any]  # One of the "runs" of bench's JSON.
 
 # For `fuseline bench`.
 RESNET = ("resnet50",)
+CONNECTIONS = f"--connections={max(2, CORES // 2)}"  # For unary calls and large requests.
 STREAM = (f"--connections={max(2, CORES // 4)}", "--concurrency=2048")
 OPEN_INFERENCE = "--protocol=open-inference"
 SHARED = (OPEN_INFERENCE, "--shared-memory")
